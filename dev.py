@@ -5,11 +5,15 @@ python3 dev.py lab [ARGS]      open JupyterLab on the first notebook
 python3 dev.py test [ARGS]     run the tests and the notebooks; ARGS go to pytest
 python3 dev.py run COMMAND     run a command in the environment
 python3 dev.py build           bring the environment and the JavaScript up to date
+python3 dev.py try-jax [VERSION [ARGS]]
+                               test on another JAX, by default the newest, in .venv-jax
 
 PYTHON names the interpreter for a new environment, and PALLAS_LAB_VENV its directory (.venv).
+PALLAS_LAB_LIBTPU=0 leaves the TPU compiler out.
 """
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -17,7 +21,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-VENV = ROOT / os.environ.get("PALLAS_LAB_VENV", ".venv")
+TRIAL = sys.argv[1:2] == ["try-jax"]
+VENV = ROOT / (".venv-jax" if TRIAL else os.environ.get("PALLAS_LAB_VENV", ".venv"))
 TOOLS = ROOT / ".tools"
 EXTENSION = ROOT / "extension"
 PACKAGE = ROOT / "pallas_lab"
@@ -67,6 +72,40 @@ def sync(*options: str) -> None:
     call(TOOLS / "bin" / "uv", "sync", "--locked", "--inexact", "--all-extras", *python, *options)
 
 
+def installed_jax() -> str:
+    script = "from importlib.metadata import version; print(version('jax'))"
+    return output(VENV / "bin" / "python", "-c", script)
+
+
+def add_compiler() -> None:
+    """Installs the libtpu that goes with the environment's JAX, or says what is lost without it."""
+    if os.environ.get("PALLAS_LAB_LIBTPU") == "0":
+        reason = "PALLAS_LAB_LIBTPU is 0"
+    elif (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        reason = "it exists for Linux x86-64 only"
+    else:
+        install = [TOOLS / "bin" / "uv", "pip", "install", "--no-config"]
+        done = subprocess.run([*install, f"jax[tpu]=={installed_jax()}"], capture_output=True)
+        if done.returncode == 0:
+            return
+        reason = "it could not be installed"
+    print(
+        f"dev.py: going on without libtpu, the TPU compiler ({reason}): lab.compile gives lint's "
+        "answer, with no bundles, and estimates come from operation counts.",
+        file=sys.stderr,
+    )
+
+
+def install_jax(version: str) -> None:
+    """Puts in a JAX of any version, whatever pyproject.toml admits."""
+    wanted = ["--upgrade-package=jax", "--upgrade-package=jaxlib", "jax"]
+    if version != "newest":
+        wanted = [f"jax=={version}"]
+    call(TOOLS / "bin" / "uv", "pip", "install", "--no-config", *wanted)
+    add_compiler()
+    print(f"dev.py: testing on JAX {installed_jax()}", file=sys.stderr)
+
+
 def build_javascript() -> None:
     version = output("node", "--version").lstrip("v").split(".")[:2]
     if not shutil.which("npm") or [int(part) for part in version if part] < [20, 19]:
@@ -94,6 +133,8 @@ def prepare() -> None:
     build_javascript()
     if outdated:
         sync()
+        if not TRIAL:
+            add_compiler()
         synced.touch()
     installed = VENV / "share/jupyter/labextensions/pallas-lab"
     if stale(installed / "package.json", [PACKAGE / "labextension/package.json"]):
@@ -103,6 +144,9 @@ def prepare() -> None:
 
 def main() -> None:
     action, *arguments = sys.argv[1:] or [""]
+    if TRIAL:
+        version, *arguments = arguments or ["newest"]
+        action = "test"
     commands = {
         "lab": ["pallas-lab", "open", "--directory", str(ROOT / "notebooks"), *arguments],
         "test": ["pytest", "--nbmake", "--nbmake-timeout=600", "-n", "2", *arguments],
@@ -113,6 +157,8 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("dev.py: Pallas Lab needs Python 3.11 or later")
     prepare()
+    if TRIAL:
+        install_jax(version)
     if action == "test":
         os.chdir(ROOT)
         os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1")
