@@ -27,7 +27,7 @@ from jax.experimental.pallas import tpu as pltpu
 from measured.matmuls import matmul
 
 import pallas_lab as lab
-from pallas_lab.dispatch.recall import last_run
+from pallas_lab.dispatch.last_run import last_run
 from pallas_lab.text import size_text, time_text
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))

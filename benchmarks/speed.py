@@ -20,7 +20,7 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 
 import pallas_lab as lab
-from pallas_lab.dispatch.recall import last_run
+from pallas_lab.dispatch.last_run import last_run
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.kernels import cases

@@ -6,53 +6,16 @@ Names load on first use, so that the Jupyter server can import `pallas_lab.launc
 import importlib
 from typing import Any
 
-from pallas_lab.machine import keep_libtpu_unloaded as _keep_libtpu_unloaded
+import lazy_loader
+
+from pallas_lab.tpu_presence import keep_libtpu_unloaded as _keep_libtpu_unloaded
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "CompileReport": "compiler.report",
-    "Finding": "results.finding",
-    "KernelError": "errors",
-    "PallasLabError": "errors",
-    "Run": "results.run",
-    "Topology": "topology",
-    "Trace": "results.trace",
-    "compare": "dispatch.comparing",
-    "compile": "dispatch.compiling",
-    "compile_for": "dispatch.compiling",
-    "compile_log": "dispatch.compiling",
-    "estimate": "dispatch.estimation",
-    "load": "results.saving",
-    "placement": "dispatch.placing",
-    "register_primitive": "primitives.custom",
-    "reshard_plan": "dispatch.placing",
-    "run": "dispatch.running",
-    "shardings": "dispatch.placing",
-    "simulate": "dispatch.simulation",
-    "simulating": "dispatch.interception",
-    "sweep": "dispatch.sweeping",
-    "verify": "dispatch.verifying",
-}
-_SUBPACKAGES = ("examples", "transfer")
-
-__all__ = list(_HOMES)
+__getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in _names if name not in ("examples", "transfer")]
 
 _keep_libtpu_unloaded()
-
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
-        return importlib.import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    globals()[name] = value
-    return value
-
-
-def __dir__() -> list[str]:
-    return [*__all__, *_SUBPACKAGES]
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -55,7 +55,7 @@ class _Simulating:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
-        from pallas_lab.frontend.identity import as_chip
+        from pallas_lab.frontend.tracing.chip_identity import as_chip
 
         with as_chip(self._topology):
             return (yield)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 import numpy as np
 
 from pallas_lab.checks import wording
-from pallas_lab.frontend.program import is_integral
+from pallas_lab.program.ir import is_integral
 from pallas_lab.results.finding import Finding
 from pallas_lab.simulator import regions
 from pallas_lab.simulator.memory import Buffer

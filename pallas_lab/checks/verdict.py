@@ -1,6 +1,6 @@
 """All the checks, with the likeliest cause first."""
 
-from pallas_lab.checks import deadlock, entry, faults, leaks, races, strays, uninitialized
+from pallas_lab.checks import deadlock, entry, leaks, races, stops, strays, uninitialized
 from pallas_lab.checks.ordering import Ordering
 from pallas_lab.results.finding import Finding
 from pallas_lab.simulator.record import Record
@@ -31,8 +31,8 @@ def judge(
 ) -> list[Finding]:
     """Ordering is left unchecked without `dma_order`, and unwritten memory without `rerun`."""
     findings = [
-        *faults.find(record),
-        *faults.find_polls(record),
+        *stops.find(record),
+        *stops.find_polls(record),
         *strays.find(record),
         *deadlock.find(record),
         *leaks.find(record),

@@ -5,8 +5,8 @@ import sysconfig
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from pallas_lab.frontend.sources import Frame
 from pallas_lab.primitives import events
+from pallas_lab.program.ir import Frame
 from pallas_lab.results.finding import Location
 from pallas_lab.simulator.record import Moment, Record
 from pallas_lab.text import plural

@@ -12,7 +12,7 @@ import click
 from jupyter_core.paths import jupyter_config_path, jupyter_path
 
 import pallas_lab
-from pallas_lab.cli.targets import report
+from pallas_lab.cli.host_commands import report
 from pallas_lab.errors import PallasLabError
 from pallas_lab.launch import chips, gcloud, hosts
 from pallas_lab.launch.preflight import Check

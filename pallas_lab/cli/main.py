@@ -15,7 +15,7 @@ from pallas_lab.launch import tutorials
 _LAZY = {
     "check": ("pallas_lab.cli.check:check", "Check the kernels in a file."),
     "doctor": ("pallas_lab.cli.doctor:doctor", "Report versions, chips, compiler and extension."),
-    "targets": ("pallas_lab.cli.targets:targets", "List, add and check places to run."),
+    "targets": ("pallas_lab.cli.host_commands:targets", "List, add and check places to run."),
 }
 
 

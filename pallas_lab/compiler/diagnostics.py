@@ -8,9 +8,9 @@ from pallas_lab.compiler import hints, vmem
 from pallas_lab.compiler.dumps import scope_names
 from pallas_lab.compiler.kernel import CompiledKernel
 from pallas_lab.compiler.locations import Frame, frames_in
-from pallas_lab.frontend.export import Refusal
-from pallas_lab.frontend.kernel_sites import KernelSite, RefType
-from pallas_lab.frontend.sources import is_authors
+from pallas_lab.frontend.export.exporter import Refusal
+from pallas_lab.frontend.export.kernel_sites import KernelSite, RefType
+from pallas_lab.frontend.tracing.sources import is_authors
 from pallas_lab.results.finding import Finding, Location
 from pallas_lab.text import size_text
 from pallas_lab.topology import Topology

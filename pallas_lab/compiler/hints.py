@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pallas_lab.compiler.vmem import LANES, SUBLANES, round_up
-from pallas_lab.frontend.kernel_sites import RefType
+from pallas_lab.frontend.export.kernel_sites import RefType
 from pallas_lab.topology import Topology
 
 _WITHOUT_RULE = {

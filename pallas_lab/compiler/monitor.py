@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 import pallas_lab
 from pallas_lab.compiler import log
-from pallas_lab.frontend import compile_events
-from pallas_lab.frontend.sources import is_authors
+from pallas_lab.frontend.interception import compile_events
+from pallas_lab.frontend.tracing.sources import is_authors
 from pallas_lab.results.finding import Location
 
 _PACKAGE = os.path.dirname(pallas_lab.__file__) + os.sep

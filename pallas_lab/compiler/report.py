@@ -10,6 +10,7 @@ from pallas_lab.compiler.comparisons import ReportDiff
 from pallas_lab.compiler.kernel import CompiledKernel
 from pallas_lab.compiler.log import Log
 from pallas_lab.errors import KernelError, PallasLabError
+from pallas_lab.results.display import view_of
 from pallas_lab.results.finding import Finding
 from pallas_lab.topology import Topology
 
@@ -88,9 +89,7 @@ class CompileReport:
         raise PallasLabError(f"The report has no kernel {which!r}. It has: {known}.")
 
     def _view(self, *, standalone: bool = False) -> Any:
-        from pallas_lab.views.compiler import CompilerView
-
-        return CompilerView(self, standalone=standalone)
+        return view_of(self, standalone=standalone)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         return self._view()._repr_mimebundle_(**options)

@@ -9,14 +9,14 @@ import os
 import threading
 import time
 
-from pallas_lab.compiler import diagnostics, dumps, log, stages, supervisor, vmem
+from pallas_lab.compiler import diagnostics, dumps, log, stages, vmem, worker_process
 from pallas_lab.compiler.dumps import KernelDumps
 from pallas_lab.compiler.kernel import CompiledKernel
 from pallas_lab.compiler.log import Log, LogEntry
 from pallas_lab.compiler.report import CompileReport
-from pallas_lab.frontend.export import Export, export
-from pallas_lab.frontend.sources import is_authors
-from pallas_lab.frontend.tracing import Traced
+from pallas_lab.frontend.export.exporter import Export, export
+from pallas_lab.frontend.tracing.sources import is_authors
+from pallas_lab.frontend.tracing.tracer import Traced
 from pallas_lab.results.finding import Finding
 
 TIMEOUT_SECONDS = 600.0
@@ -27,7 +27,7 @@ _NAMELESS = ("<lambda>", "wrapped", "wrapper", "function")
 _CACHED_PROGRAMS = 128
 _CACHED_BYTES = 256 * 2**20
 
-worker = supervisor.Supervisor()
+worker = worker_process.Supervisor()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,11 +131,11 @@ def _compile(traced: Traced, lowered: Export, timeout_seconds: float, steps: Log
     start = time.perf_counter()
     request = {
         "job": "compile",
-        "target": supervisor.target_of(traced.topology),
+        "target": worker_process.target_of(traced.topology),
         "options": traced.compiler_options,
         **lowered.placement,
     }
-    key = json.dumps([lowered.digest, request, supervisor.user_flags()])
+    key = json.dumps([lowered.digest, request, worker_process.user_flags()])
     with _outcomes_lock:
         outcome = _outcomes.get(key)
     cached = outcome is not None
@@ -147,7 +147,7 @@ def _compile(traced: Traced, lowered: Export, timeout_seconds: float, steps: Log
                     steps.append(LogEntry("start", waited, "the compiler's process"))
                     start += waited
                 outcome = _read(reply, lowered)
-        except supervisor.WorkerLost as lost:
+        except worker_process.WorkerLost as lost:
             steps.append(LogEntry("compile", time.perf_counter() - start, str(lost)))
             raise _NotCompiled(_loss(lost)) from None
     _remember(key, outcome)
@@ -166,7 +166,7 @@ def _remember(key: str, outcome: _Outcome) -> None:
             _outcomes.popitem(last=False)
 
 
-def _read(reply: supervisor.Reply, lowered: Export) -> _Outcome:
+def _read(reply: worker_process.Reply, lowered: Export) -> _Outcome:
     if failure := reply.answer.get("failure"):
         raise _NotCompiled(
             Finding(
@@ -184,7 +184,7 @@ def _read(reply: supervisor.Reply, lowered: Export) -> _Outcome:
     return _Outcome(kernels, hlo, words, rejection.get("cause", ""), warnings)
 
 
-def _loss(lost: supervisor.WorkerLost) -> Finding:
+def _loss(lost: worker_process.WorkerLost) -> Finding:
     if lost.is_limit:
         hint = "Code is unrolled over each block, so smaller blocks compile faster."
         if "dumps" not in str(lost):
@@ -217,7 +217,7 @@ def _kernels(
             absence = "The compiler removed this kernel unchecked, because nothing uses its result."
         else:
             absence = "This libtpu left no dump of this stage under a name that we know."
-        limit = vmem.limit_bytes(sites.get(name), traced.topology, supervisor.user_flags())
+        limit = vmem.limit_bytes(sites.get(name), traced.topology, worker_process.user_flags())
         kernels.append(CompiledKernel(name, sites.get(name), found, hlo, limit, absence))
     return kernels
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from pallas_lab.frontend.kernel_sites import KernelSite, RefType
+from pallas_lab.frontend.export.kernel_sites import KernelSite, RefType
 from pallas_lab.results.finding import Location
 from pallas_lab.text import size_text, table_text
 from pallas_lab.topology import Topology

@@ -3,9 +3,9 @@
 from typing import Any
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.results.display import Pictured
 from pallas_lab.results.run import Run
 from pallas_lab.text import table_text
-from pallas_lab.views.pictured import Pictured
 
 
 class Comparison(Pictured):

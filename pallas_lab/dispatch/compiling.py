@@ -10,7 +10,7 @@ from pallas_lab.compiler.comparisons import ChipReports
 from pallas_lab.compiler.log import Log, LogEntry
 from pallas_lab.compiler.report import CompileReport
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.tracing import trace
+from pallas_lab.frontend.tracing.tracer import trace
 from pallas_lab.topology import GENERATIONS, Topology, resolve
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from pallas_lab.checks.verdict import KINDS
 from pallas_lab.dispatch.preparing import prepare, results, snapshot
 from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.errors import KernelError, PallasLabError
-from pallas_lab.frontend.converter import plain_value
-from pallas_lab.frontend.intercept import intercepted
-from pallas_lab.frontend.tracing import Traced, no_mesh
+from pallas_lab.frontend.conversion.converter import plain_value
+from pallas_lab.frontend.interception.intercept import intercepted
+from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
 from pallas_lab.primitives.emitter import Mode
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run

@@ -13,7 +13,7 @@ from pallas_lab.checks.verdict import KINDS
 from pallas_lab.compiler.service import compile_traced
 from pallas_lab.dispatch.interception import default_topology, simulating, watching
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.tracing import Traced
+from pallas_lab.frontend.tracing.tracer import Traced
 from pallas_lab.text import plural
 
 _MOST_SHOWN = 4

@@ -10,15 +10,15 @@ import numpy as np
 import psutil
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.conversion import convert
-from pallas_lab.frontend.converter import is_key, plain_value
-from pallas_lab.frontend.program import Block, Var
-from pallas_lab.frontend.tracing import Traced, no_mesh
+from pallas_lab.frontend.conversion.converter import is_key, plain_value
+from pallas_lab.frontend.conversion.to_program import convert
+from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
 from pallas_lab.primitives import custom
 from pallas_lab.primitives.calls import ProgramCode, generate
 from pallas_lab.primitives.emitter import Mode, Unit
-from pallas_lab.simulator.host import has_only_small_matmuls
+from pallas_lab.program.ir import Block, Var
 from pallas_lab.simulator.memory import Buffer
+from pallas_lab.simulator.python_tuning import has_only_small_matmuls
 from pallas_lab.text import size_text
 from pallas_lab.timing.catalog import describe_code
 from pallas_lab.timing.work import site_costs

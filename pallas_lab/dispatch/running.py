@@ -13,13 +13,13 @@ import numpy as np
 
 from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.errors import KernelError, PallasLabError
-from pallas_lab.frontend.binding import Binding
-from pallas_lab.frontend.intercept import intercepted
-from pallas_lab.frontend.tracing import Traced, ambient_mesh, trace
-from pallas_lab.machine import has_tpu
+from pallas_lab.frontend.export.binding import Binding
+from pallas_lab.frontend.interception.intercept import intercepted
+from pallas_lab.frontend.tracing.tracer import Traced, ambient_mesh, trace
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run
 from pallas_lab.topology import Topology
+from pallas_lab.tpu_presence import has_tpu
 
 _TARGETS = ("auto", "tpu", "simulator", "cpu")
 _ONLY_WARN = ("unsupported", "limit")

@@ -8,19 +8,19 @@ from typing import Any
 
 from pallas_lab.checks import strays
 from pallas_lab.checks.verdict import judge
+from pallas_lab.dispatch.last_run import last_run, signature
 from pallas_lab.dispatch.preparing import prepare, results, snapshot
 from pallas_lab.dispatch.progress import Progress
-from pallas_lab.dispatch.recall import last_run, signature
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.program import Op
-from pallas_lab.frontend.tracing import Traced, trace
+from pallas_lab.frontend.tracing.tracer import Traced, trace
 from pallas_lab.primitives.emitter import Mode
 from pallas_lab.primitives.events import Site
+from pallas_lab.program.ir import Op
 from pallas_lab.results.run import Run
 from pallas_lab.results.trace import Trace
 from pallas_lab.simulator.capture import capture
-from pallas_lab.simulator.host import on_one_thread, without_collection
 from pallas_lab.simulator.machine import Conditions, Limits, Machine
+from pallas_lab.simulator.python_tuning import on_one_thread, without_collection
 from pallas_lab.simulator.record import Record
 from pallas_lab.timing.tables import Tables
 from pallas_lab.timing.work import site_costs

@@ -14,9 +14,9 @@ from tqdm.auto import tqdm
 
 from pallas_lab.dispatch.estimation import check_compiler, estimate
 from pallas_lab.errors import PallasLabError
+from pallas_lab.results.display import Pictured
 from pallas_lab.text import plural, table_text, time_text
 from pallas_lab.topology import Topology, resolve
-from pallas_lab.views.pictured import Pictured
 
 MOST_CONFIGURATIONS = 10_000
 _COLUMNS = ("estimated_seconds", "bound", "status", "reason")

@@ -9,11 +9,11 @@ import numpy as np
 
 from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.conversion import convert
-from pallas_lab.frontend.converter import plain_value
-from pallas_lab.frontend.program import Block, Var
-from pallas_lab.frontend.tracing import no_mesh, trace
+from pallas_lab.frontend.conversion.converter import plain_value
+from pallas_lab.frontend.conversion.to_program import convert
+from pallas_lab.frontend.tracing.tracer import no_mesh, trace
 from pallas_lab.primitives import mxu
+from pallas_lab.program.ir import Block, Var
 from pallas_lab.results.verification import Layout, Verification, compare_arrays
 from pallas_lab.text import plural
 from pallas_lab.topology import Topology

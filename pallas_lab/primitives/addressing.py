@@ -4,9 +4,9 @@ import dataclasses
 import math
 from typing import Any
 
-from pallas_lab.frontend.program import Var, View, Window, bits
 from pallas_lab.primitives.emitter import Emitter
 from pallas_lab.primitives.scalars import is_literal
+from pallas_lab.program.ir import Var, View, Window, bits
 
 Term = int | str
 

@@ -4,11 +4,17 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from pallas_lab.frontend.dataflow import steering
-from pallas_lab.frontend.program import Block, Kernel, Op, Program, Var
-from pallas_lab.primitives import control, dmas, effects, memory, sharing  # noqa: F401  (their rules)
+from pallas_lab.primitives import (  # noqa: F401  (their rules)
+    accesses,
+    control,
+    dmas,
+    effects,
+    sharing,
+)
 from pallas_lab.primitives.emitter import Emitter, Mode, Unit, rule
 from pallas_lab.primitives.events import Site
+from pallas_lab.program.dataflow import steering
+from pallas_lab.program.ir import Block, Kernel, Op, Program, Var
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from pallas_lab.frontend.program import Block, Op, Var
 from pallas_lab.primitives import events
 from pallas_lab.primitives.emitter import Emitter, rule
 from pallas_lab.primitives.scalars import is_literal
+from pallas_lab.program.ir import Block, Op, Var
 
 
 def _copy(code: Emitter, targets: Sequence[Var], values: Sequence[Var]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.program import Block, Op
+from pallas_lab.program.ir import Block, Op
 
 REGISTERED: dict[str, Callable[..., Any]] = {}
 

@@ -1,6 +1,5 @@
 """DMAs and semaphores."""
 
-from pallas_lab.frontend.program import Op, Var
 from pallas_lab.primitives import events
 from pallas_lab.primitives.addressing import (
     Term,
@@ -11,6 +10,7 @@ from pallas_lab.primitives.addressing import (
     steps_of,
 )
 from pallas_lab.primitives.emitter import Emitter, rule
+from pallas_lab.program.ir import Op, Var
 
 
 def _peer(

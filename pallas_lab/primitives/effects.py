@@ -1,8 +1,8 @@
 """Printing, checks, delays, random bits, the MXU's state, and what is not modelled."""
 
-from pallas_lab.frontend.program import Op
 from pallas_lab.primitives import events
 from pallas_lab.primitives.emitter import Emitter, rule
+from pallas_lab.program.ir import Op
 
 
 def _arrays(code: Emitter, op: Op) -> str:

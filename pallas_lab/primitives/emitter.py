@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.converter import surprise
-from pallas_lab.frontend.dataflow import uses
-from pallas_lab.frontend.program import Block, Op, Program, Var
+from pallas_lab.frontend.conversion.converter import surprise
 from pallas_lab.primitives import arrays, events, fusion, scalars
 from pallas_lab.primitives.events import Site
 from pallas_lab.primitives.faults import GENERATED
+from pallas_lab.program.dataflow import uses
+from pallas_lab.program.ir import Block, Op, Program, Var
 
 Rule = Callable[["Emitter", Op], None]
 RULES: dict[str, Rule] = {}

@@ -5,8 +5,7 @@ A region is a flat tuple of a start and a stop for each dimension of the buffer,
 
 import dataclasses
 
-from pallas_lab.frontend.program import Op
-from pallas_lab.frontend.sources import Frame
+from pallas_lab.program.ir import Frame, Op
 
 READ = 0  # buffer, region
 WRITE = 1  # buffer, region

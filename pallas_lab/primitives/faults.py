@@ -3,9 +3,9 @@
 import traceback
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.converter import surprise
-from pallas_lab.frontend.sources import Frame
+from pallas_lab.frontend.conversion.converter import surprise
 from pallas_lab.primitives.events import Site
+from pallas_lab.program.ir import Frame
 
 # The file name of generated code, and its global that gives each line's operation and kernel.
 GENERATED = "<pallas_lab>"

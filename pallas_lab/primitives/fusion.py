@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from pallas_lab.frontend.program import Op, Var
 from pallas_lab.primitives import mxu, vectors
 from pallas_lab.primitives.faults import Fault
+from pallas_lab.program.ir import Op, Var
 
 _KEPT_BLOCKS = 512
 _compiled: collections.OrderedDict[Hashable, Callable[..., Any]] = collections.OrderedDict()

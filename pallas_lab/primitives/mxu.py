@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pallas_lab.frontend.program import Op, bits
 from pallas_lab.primitives.faults import Fault
+from pallas_lab.program.ir import Op, bits
 
 
 def passes(op: Op) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pallas_lab.frontend.program import Op
+from pallas_lab.program.ir import Op
 
 
 def _divide(a: int, b: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 
-from pallas_lab.frontend.program import Kernel, Op, Var, View, Window
+from pallas_lab.program.ir import Kernel, Op, Var, View, Window
 
 
 def stored_refs(kernel: Kernel) -> set[Var]:

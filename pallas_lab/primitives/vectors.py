@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pallas_lab.frontend.program import Op, bits
+from pallas_lab.program.ir import Op, bits
 
 RULES: dict[str, Callable[..., Any]] = {}
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pallas_lab.errors import KernelError, PallasLabError
+from pallas_lab.results.display import view_of
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.trace import Trace
 from pallas_lab.text import plural, time_text
@@ -85,9 +86,7 @@ class Run:
 
     def plot(self, ax: Any = None, *, start_ns: float = 0, end_ns: float | None = None) -> Any:
         """The timeline as a matplotlib figure."""
-        from pallas_lab.views.timeline_figure import draw
-
-        return draw(self, ax, start_ns, end_ns)
+        return self._view().timeline(ax, start_ns, end_ns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the run for `lab.load`. The usual suffix is `.plrun`."""
@@ -102,9 +101,7 @@ class Run:
         export(self._timeline(), path)
 
     def _view(self) -> Any:
-        from pallas_lab.views.debugger import Debugger
-
-        return Debugger(self)
+        return view_of(self)
 
     def widget(self, *panels: str) -> Any:
         """The debugger as an ipywidget, or only the panels named."""

@@ -3,15 +3,14 @@
 import dataclasses
 import functools
 import math
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.results.display import Viewed
 from pallas_lab.results.run import Run
 from pallas_lab.text import plural, slice_text, table_text
-from pallas_lab.views.viewed import Viewed
 
 _TILE = (8, 128)
 _MOST_CELLS = 1 << 14
@@ -188,11 +187,6 @@ class Verification(Viewed):
         else:
             verdict = "differs from the reference" if failed else "matches the reference"
         return f"{self.run.name} {verdict}{'' if self.run.ok else '; its run has errors'}"
-
-    def _view(self) -> Any:
-        from pallas_lab.views.differences import DifferenceMap
-
-        return DifferenceMap(self)
 
     def __repr__(self) -> str:
         rows = [("", "precision", "wrong", "worst error", "rtol", "atol")]

@@ -10,11 +10,11 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.results.display import Viewed
 from pallas_lab.sharding.assignment import Assignment, from_spec
 from pallas_lab.sharding.layouts import MemoryLayout, bits_of, layout_of, shape_text
 from pallas_lab.text import plural, size_text, slice_text, table_text
 from pallas_lab.topology import Topology
-from pallas_lab.views.viewed import Viewed
 
 _TILES_PRINTED = 16
 _DEVICES_PRINTED = 8
@@ -149,11 +149,6 @@ class Placement(Viewed):
             ("XLA shape", self.xla_shape),
             ("HLO sharding", self.hlo_sharding),
         ]
-
-    def _view(self) -> Any:
-        from pallas_lab.views.placement import PlacementView
-
-        return PlacementView(self)
 
     def __repr__(self) -> str:
         rows = [("tile", "devices")]

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.results.display import Viewed
 from pallas_lab.sharding.layouts import shape_text
 from pallas_lab.sharding.placement import Placement, topology_text
 from pallas_lab.sharding.traffic import Traffic
 from pallas_lab.text import plural, size_text, table_text, time_text
-from pallas_lab.views.viewed import Viewed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -218,11 +218,6 @@ class ReshardPlan(Viewed):
         if not self.traffic.bottleneck:
             return "Nothing moves."
         return f"Estimated {time_text(self.estimated_seconds)}, bound by {self.traffic.bottleneck}."
-
-    def _view(self) -> Any:
-        from pallas_lab.views.reshard import ReshardView
-
-        return ReshardView(self)
 
     def __repr__(self) -> str:
         parts = self.headline(), table_text(self.rows(), right=(1, 2)), self.verdict()

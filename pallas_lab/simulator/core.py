@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from pallas_lab.frontend.program import MeshLayout, Var, bits
 from pallas_lab.primitives import events
 from pallas_lab.primitives.faults import Fault, unsupported
 from pallas_lab.primitives.generator import Generator
 from pallas_lab.primitives.mxu import MatrixUnits
+from pallas_lab.program.ir import MeshLayout, Var, bits
 from pallas_lab.simulator import regions
 from pallas_lab.simulator.memory import Buffer, Semaphore, garbage_value
 from pallas_lab.simulator.record import Moment, Touch

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pallas_lab.frontend.program import MeshLayout, Operand, Var
-from pallas_lab.frontend.tracing import on_host
+from pallas_lab.frontend.tracing.tracer import on_host
 from pallas_lab.primitives import events
 from pallas_lab.primitives.calls import ProgramCode
 from pallas_lab.primitives.faults import Fault
-from pallas_lab.simulator import collectives, kernels
+from pallas_lab.program.ir import MeshLayout, Operand, Var
+from pallas_lab.simulator import kernels, xla_collectives
 from pallas_lab.simulator.core import Core
 from pallas_lab.simulator.memory import Buffer, garbage_value
 from pallas_lab.simulator.record import Lane, Meeting, Record
@@ -66,8 +66,8 @@ def _device_name(mesh: MeshLayout, device: int) -> str:
 
 class Machine:
     run_kernel = staticmethod(kernels.run_kernel)
-    run_sharded = staticmethod(collectives.run_sharded)
-    run_collective = staticmethod(collectives.run_collective)
+    run_sharded = staticmethod(xla_collectives.run_sharded)
+    run_collective = staticmethod(xla_collectives.run_collective)
 
     def __init__(self, code: ProgramCode, topology: Topology, conditions: Conditions) -> None:
         self._code, self._conditions = code, conditions

@@ -8,8 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from pallas_lab.frontend.program import Var
 from pallas_lab.primitives.faults import Fault
+from pallas_lab.program.ir import Var
 from pallas_lab.simulator import regions, windows
 from pallas_lab.simulator.regions import Region
 from pallas_lab.text import slice_text

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from pallas_lab.frontend.program import Operand, Var, bits
 from pallas_lab.primitives import events
 from pallas_lab.primitives.faults import Fault
+from pallas_lab.program.ir import Operand, Var, bits
 from pallas_lab.simulator import regions
 from pallas_lab.simulator.memory import Buffer
 

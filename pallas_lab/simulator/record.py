@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
-from pallas_lab.frontend.program import MeshLayout, Var
 from pallas_lab.primitives import events
 from pallas_lab.primitives.events import Site
 from pallas_lab.primitives.faults import Fault
+from pallas_lab.program.ir import MeshLayout, Var
 from pallas_lab.simulator.memory import Buffer, Semaphore
 from pallas_lab.simulator.regions import Region
 from pallas_lab.topology import Topology

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pallas_lab.frontend.program import Var, bits
 from pallas_lab.primitives.faults import Fault
+from pallas_lab.program.ir import Var, bits
 from pallas_lab.simulator import regions
 from pallas_lab.simulator.regions import Region
 from pallas_lab.simulator.strides import Strided

@@ -11,7 +11,7 @@ import numpy as np
 
 from pallas_lab.primitives import events
 from pallas_lab.results.trace import SCHEMA, SPAN_KINDS, Columns, dtype_of
-from pallas_lab.simulator.host import without_collection
+from pallas_lab.simulator.python_tuning import without_collection
 from pallas_lab.simulator.record import Record
 from pallas_lab.timing import work
 from pallas_lab.timing.catalog import Catalog

@@ -8,7 +8,7 @@ import jax
 from pallas_lab.errors import PallasLabError
 
 if TYPE_CHECKING:
-    from pallas_lab.topology.slices import Topology
+    from pallas_lab.topology.tpu_slice import Topology
 
 
 @dataclasses.dataclass(frozen=True)

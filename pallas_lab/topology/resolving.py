@@ -5,7 +5,7 @@ from typing import Any
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.topology.devices import StandInDevice, number_of
-from pallas_lab.topology.slices import Topology
+from pallas_lab.topology.tpu_slice import Topology
 
 
 def resolve(topology: Topology | str | None, mesh_devices: Sequence[Any] = ()) -> Topology:

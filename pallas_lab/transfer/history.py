@@ -5,10 +5,10 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from pallas_lab.results.display import Viewed
 from pallas_lab.text import plural, size_text, table_text, time_text
-from pallas_lab.views.viewed import Viewed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,11 +114,6 @@ class TransferLog(Viewed):
         if failed := sum(entry.status == "failed" for entry in self.entries):
             parts.append(f"{failed:,} failed")
         return ", ".join(parts)
-
-    def _view(self) -> Any:
-        from pallas_lab.views.transfers import TransfersView
-
-        return TransfersView(self)
 
     def __repr__(self) -> str:
         if not self.entries:

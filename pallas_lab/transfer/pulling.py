@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax.sharding import Sharding
 
-from pallas_lab.frontend.tracing import no_mesh
+from pallas_lab.frontend.tracing.tracer import no_mesh
 from pallas_lab.transfer import history, trees
 from pallas_lab.transfer.assembly import Incoming, Piece
 from pallas_lab.transfer.serving import checked_name

@@ -4,11 +4,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from pallas_lab.sharding.function_shardings import COLUMNS, Shardings
 from pallas_lab.sharding.placement import Placement
-from pallas_lab.sharding.program import COLUMNS, Shardings
 from pallas_lab.views.chip_sheet import chips_data
 from pallas_lab.views.host import Payload, View
-from pallas_lab.views.placement import placed_data
+from pallas_lab.views.placement_view import placed_data
 
 _ROWS_SHOWN = 2000
 _ROWS_DRAWN = 30

@@ -7,7 +7,7 @@ from jax.sharding import PartitionSpec as P
 
 import pallas_lab as lab
 from pallas_lab.dispatch.simulation import Options, execute
-from pallas_lab.frontend.tracing import trace
+from pallas_lab.frontend.tracing.tracer import trace
 from tests.building import built, case, case_names, kinds, normal, ring, simulated
 from tests.kernels import cases
 

@@ -8,9 +8,8 @@ import pytest
 from jax.experimental import pallas as pl
 
 import pallas_lab as lab
-from pallas_lab.compiler import service
 
-needs_libtpu = pytest.mark.skipif(not service.libtpu_available(), reason="needs libtpu")
+needs_libtpu = pytest.mark.libtpu
 
 
 def array(*shape, dtype="float32"):

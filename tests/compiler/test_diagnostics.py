@@ -7,7 +7,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
 from pallas_lab.compiler import hints, vmem
-from pallas_lab.frontend.kernel_sites import RefType
+from pallas_lab.frontend.export.kernel_sites import RefType
 from pallas_lab.topology import GENERATIONS
 from tests.compiler.samples import array, blocked, compiled, double, line_of, needs_libtpu
 from tests.kernels import cases

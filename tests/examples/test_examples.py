@@ -10,7 +10,6 @@ from jax import P
 
 import pallas_lab as lab
 from pallas_lab import examples
-from pallas_lab.compiler.service import libtpu_available
 
 # From the devices' blocks, stacked, to their results.
 COLLECTIVES = {
@@ -87,7 +86,7 @@ def test_double_buffered_applies_its_function_to_every_block(steps):
     np.testing.assert_array_equal(simulated(fn, x), 2 * x + 1)
 
 
-@pytest.mark.skipif(not libtpu_available(), reason="needs libtpu")
+@pytest.mark.libtpu
 @pytest.mark.parametrize(("topology", "dtype"), [("v5e", jnp.bfloat16), ("v5p", np.float32)])
 def test_the_tpu_compiler_accepts_every_example(topology, dtype):
     def everything(x, w, axis_name):

@@ -4,7 +4,10 @@ from pathlib import Path
 from jax._src.interpreters import mlir
 from jax._src.pallas.mosaic import core, lowering
 
-from pallas_lab.frontend import conversion, converter  # noqa: F401  (the first fills the second)
+from pallas_lab.frontend.conversion import (
+    converter,
+    to_program,  # noqa: F401  (the first fills the second)
+)
 from pallas_lab.primitives import vectors
 
 PAGE = (Path(__file__).parents[2] / "docs/primitives.md").read_text()

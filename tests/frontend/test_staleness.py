@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.experimental import pallas as pl
 
-from pallas_lab.frontend.tracing import trace
+from pallas_lab.frontend.tracing.tracer import trace
 from tests.building import TILE, outputs
 
 ONES = np.ones((8, 128), np.float32)

@@ -7,7 +7,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
-from pallas_lab.frontend import converter
+from pallas_lab.frontend.conversion import converter
 from pallas_lab.primitives import emitter, generator
 from tests.building import TILE, kinds, normal
 

@@ -9,7 +9,6 @@ import sys
 import jax.numpy as jnp
 import pytest
 
-from pallas_lab.compiler import service
 from pallas_lab.sharding.layouts import layout_of
 
 ASK = """
@@ -30,7 +29,7 @@ OFF_A_TPU = {
 }
 
 
-@pytest.mark.skipif(not service.libtpu_available(), reason="needs libtpu")
+@pytest.mark.libtpu
 def test_default_layouts_are_those_of_libtpu():
     choose = random.Random(0).choice
     dtypes = ["float32", "int32", "bfloat16", "int8", "float8_e4m3fn", "bool", "int4"]

@@ -7,7 +7,7 @@ from jax.experimental import pallas as pl
 from jax.sharding import AxisType
 
 import pallas_lab as lab
-from pallas_lab.frontend import propagation
+from pallas_lab.frontend.partitioning import propagation
 from tests.sharding.strategies import cpu_mesh
 
 TPU = lab.Topology("v5e:2x4")

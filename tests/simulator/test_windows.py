@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pallas_lab.frontend.program import Var
+from pallas_lab.program.ir import Var
 from pallas_lab.simulator import windows
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from pallas_lab import Topology
-from pallas_lab.compiler import service, supervisor
+from pallas_lab.compiler import service, worker_process
 
-pytestmark = pytest.mark.skipif(not service.libtpu_available(), reason="needs libtpu")
+pytestmark = pytest.mark.libtpu
 
 FIELDS = ("id", "coords", "core_on_chip", "process_index", "device_kind", "num_cores")
 
@@ -31,7 +31,7 @@ FIELDS = ("id", "coords", "core_on_chip", "process_index", "device_kind", "num_c
 )
 def test_devices_and_meshes_match(name, meshes):
     topology = Topology(name)
-    request = {"job": "describe", "target": supervisor.target_of(topology), "meshes": meshes}
+    request = {"job": "describe", "target": worker_process.target_of(topology), "meshes": meshes}
     with service.worker.ask(request, timeout_seconds=300) as reply:
         assert "failure" not in reply.answer, reply.answer
     ours = [{field: getattr(device, field) for field in FIELDS} for device in topology.devices]

@@ -8,8 +8,8 @@ import pytest
 from jax.sharding import AxisType, Mesh
 
 from pallas_lab import PallasLabError, Topology
-from pallas_lab.machine import has_tpu
-from pallas_lab.topology import resolve, slices
+from pallas_lab.topology import resolve, tpu_slice
+from pallas_lab.tpu_presence import has_tpu
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_tpus_are_found_on_the_pci_bus(tmp_path):
 
 @pytest.mark.parametrize(("present", "cause"), [(False, "No TPU"), (True, "not using it")])
 def test_attached_says_what_is_missing(monkeypatch, present, cause):
-    monkeypatch.setattr(slices, "has_tpu", lambda: present)
+    monkeypatch.setattr(tpu_slice, "has_tpu", lambda: present)
     with pytest.raises(PallasLabError, match=cause):
         Topology.attached()
 
@@ -188,7 +188,7 @@ class MockTpu:
 def test_attached_meshes_hold_the_real_devices(monkeypatch):
     named = Topology("tpu7x:2x2x1")
     real = [MockTpu(100 - d.id, d.coords, d.core_on_chip) for d in named.devices]
-    monkeypatch.setattr(slices, "has_tpu", lambda: True)
+    monkeypatch.setattr(tpu_slice, "has_tpu", lambda: True)
     monkeypatch.setattr(jax, "devices", lambda: real[::-1])
     attached = Topology.attached()
     assert attached.is_attached and attached.name == named.name

@@ -48,6 +48,11 @@ class Debugger(View):
     def text(self) -> str:
         return repr(self._run)
 
+    def timeline(self, ax: Any, start_ns: float, end_ns: float | None) -> "Figure":
+        from pallas_lab.views.timeline_figure import draw
+
+        return draw(self._run, ax, start_ns, end_ns)
+
     def figure(self) -> "Figure":
         """The timeline above the findings, as a reader on GitHub sees no other form."""
         from pallas_lab.views.captions import captioned

@@ -1,0 +1,1 @@
+"""Turns a jaxpr into a program."""

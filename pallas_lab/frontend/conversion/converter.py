@@ -1,0 +1,182 @@
+"""The state of a conversion from jaxpr to program, and the table of rules."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import core as jax_core
+from jax._src import source_info_util
+
+from pallas_lab.errors import PallasLabError
+from pallas_lab.frontend.tracing import ref_names, sources
+from pallas_lab.program.ir import Block, Op, Var, constant
+from pallas_lab.topology import Topology
+
+Rule = Callable[["Converter", Any, list[Var]], Sequence[Var]]
+RULES: dict[str, Rule] = {}
+ANY_OTHER = "*"
+
+
+class UnsupportedError(Exception):
+    """The equation uses something that is not modelled; the message says what."""
+
+
+def surprise(name: str, error: Exception) -> str:
+    """What is not modelled, when the simulator's own code fails on an operation."""
+    reason = str(error).strip().partition("\n")[0][:200]
+    return f"this use of {name} ({type(error).__name__}: {reason})"
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def is_key(dtype: Any) -> bool:
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+
+
+def plain_value(value: Any) -> np.ndarray:
+    """An argument or constant as a NumPy array."""
+    if isinstance(value, jax.Array) and is_key(value.dtype):
+        value = jax.random.key_data(value)
+    return np.asarray(value)
+
+
+def _space(aval: Any) -> str:
+    space = getattr(aval.memory_space, "memory_space", aval.memory_space)
+    if hasattr(space, "mxu_id"):
+        return f"mxu{space.mxu_id}"
+    name = str(getattr(space, "name", "vmem")).lower()
+    names = {"any": "hbm", "device": "hbm", "default": "vmem", "index": "smem", "key": "smem"}
+    return names.get(name, name)
+
+
+def variable(aval: Any, name: str = "") -> Var:
+    """A new variable of a JAX type."""
+    is_ref = hasattr(aval, "inner_aval")
+    inner = aval.inner_aval if is_ref else aval
+    space = _space(aval) if is_ref else None
+    if not hasattr(inner, "dtype"):  # A token.
+        return Var((0,), np.dtype(bool))
+    shape, dtype = tuple(inner.shape), inner.dtype
+    if is_key(dtype):
+        return Var(shape + tuple(dtype._impl.key_shape), np.dtype(np.uint32), space, name=name)
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
+        kinds = {"dma_sem": "dma", "barrier_sem": "barrier"}
+        kind = kinds.get(dtype.name, "regular")
+        return Var(shape, None, "semaphore" if is_ref else None, kind, name)
+    return Var(shape, np.dtype(dtype), space, name=name)
+
+
+def named_inputs(jaxpr: Any) -> list[Var]:
+    """Variables for a jaxpr's arguments, with the author's names."""
+    names = jaxpr.debug_info.arg_names or ()
+    if len(names) != len(jaxpr.invars):
+        names = ("",) * len(jaxpr.invars)
+    return [
+        variable(var.aval, ref_names.name_of(var, name) or f"ref{n}")
+        for n, (var, name) in enumerate(zip(jaxpr.invars, names, strict=True))
+    ]
+
+
+@dataclasses.dataclass
+class KernelScope:
+    """What equations inside a kernel can refer to."""
+
+    step: Sequence[Var] = ()
+    extent: Sequence[Var] = ()
+    named_steps: dict[Any, Var] = dataclasses.field(default_factory=dict)
+    core_axis: Any = None
+    collective_id: int | None = None
+    generator: Var = dataclasses.field(default_factory=lambda: Var((), None))
+    mxu: Var = dataclasses.field(default_factory=lambda: Var((), None))
+
+
+@dataclasses.dataclass(frozen=True)
+class Converter:
+    """Appends operations to one block. Rules get a copy that stands on their equation."""
+
+    topology: Topology
+    block: Block
+    axes: tuple[tuple[str, int], ...] = ()
+    kernel: KernelScope | None = None
+    frames: tuple[sources.Frame, ...] = ()
+    scopes: tuple[str, ...] = ()
+
+    def add(
+        self, name: str, inputs: Sequence[Var], outputs: Sequence[Var], **more: Any
+    ) -> list[Var]:
+        op = Op(name, list(inputs), list(outputs), frames=self.frames, scopes=self.scopes, **more)
+        self.block.ops.append(op)
+        return op.outputs
+
+    def results(self, equation: Any) -> list[Var]:
+        return [variable(var.aval) for var in equation.outvars]
+
+    def inline(self, jaxpr: Any, args: Sequence[Var]) -> list[Var]:
+        """Converts a jaxpr into this block. `args` may begin with its constants."""
+        opened = getattr(jaxpr, "jaxpr", jaxpr)
+        binders = [*opened.constvars, *opened.invars]
+        if len(args) < len(binders):
+            consts = zip(jaxpr.consts, opened.constvars, strict=True)
+            args = [*(self._constant(value, var.aval) for value, var in consts), *args]
+        known = dict(zip(binders, args, strict=True))
+
+        def read(atom: Any) -> Var:
+            if isinstance(atom, jax_core.Literal):
+                return self._constant(atom.val, atom.aval)
+            return known[atom]
+
+        for equation in opened.eqns:
+            outputs = self._at(equation)._convert(equation, list(map(read, equation.invars)))
+            known.update(zip(equation.outvars, outputs, strict=True))
+        return list(map(read, opened.outvars))
+
+    def nested(
+        self, jaxpr: Any, args: Sequence[Var], inputs: Sequence[Var] = (), **changes: Any
+    ) -> Block:
+        """Converts a jaxpr into a block of its own."""
+        block = Block(list(inputs))
+        block.outputs = dataclasses.replace(self, block=block, **changes).inline(jaxpr, args)
+        return block
+
+    def _constant(self, value: Any, aval: Any) -> Var:
+        if hasattr(aval, "inner_aval"):  # A `jax.Ref` that the function closes over.
+            start = self._constant(value[...], aval.inner_aval)
+            ref = dataclasses.replace(variable(aval, "ref"), space="hbm")
+            return self.add("allocate", [start], [ref])[0]
+        return constant(plain_value(value), variable(aval).dtype)
+
+    def _at(self, equation: Any) -> "Converter":
+        stack = equation.source_info.name_stack.stack
+        scopes = [entry.name for entry in stack if isinstance(entry, source_info_util.Scope)]
+        frames = sources.frames(equation, self.frames)
+        own = (*self.scopes, *(name for name in scopes if not name.startswith("ep_")))
+        return Converter(self.topology, self.block, self.axes, self.kernel, frames, own)
+
+    def _convert(self, equation: Any, args: list[Var]) -> Sequence[Var]:
+        convert = RULES.get(equation.primitive.name, RULES[ANY_OTHER])
+        try:
+            outputs = convert(self, equation, args)
+            if len(outputs) != len(equation.outvars):
+                raise ValueError(f"it has {len(equation.outvars)} results")
+            return outputs
+        except UnsupportedError as error:
+            what = str(error)
+        except PallasLabError:
+            raise
+        except Exception as error:
+            what = surprise(equation.primitive.name, error)
+        results = [Var((), np.dtype(np.int32)) for _ in equation.outvars]
+        with contextlib.suppress(Exception):  # Their types may be what is not modelled.
+            results = self.results(equation)
+        defined = map(sources.definition, jax_core.jaxprs_in_params(equation.params))
+        at = dataclasses.replace(self, frames=self.frames or tuple(filter(None, defined))[:1])
+        return at.add("unsupported", [], results, params={"what": what})

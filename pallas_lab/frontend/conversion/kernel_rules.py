@@ -1,0 +1,198 @@
+"""Kernel calls: `pallas_call`, `pl.kernel` and `core_map`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from pallas_lab.frontend.conversion.converter import (
+    Converter,
+    KernelScope,
+    UnsupportedError,
+    named_inputs,
+    rule,
+)
+from pallas_lab.frontend.tracing import sources
+from pallas_lab.frontend.tracing.tracer import kernel_name
+from pallas_lab.program.ir import Block, Kernel, Operand, Tiling, Var, View, constant
+
+_MODES = {
+    "Blocked": "blocked",
+    "Squeezed": "squeezed",
+    "Element": "element",
+    "BoundedSlice": "bounded",
+}
+
+
+def _options(equation: Any) -> Any:
+    options = equation.params["compiler_params"]
+    if isinstance(options, dict) or hasattr(options, "items"):
+        options = options.get("mosaic_tpu")
+    if options is not None and not hasattr(options, "collective_id"):
+        raise UnsupportedError("a kernel with compiler parameters for a GPU")
+    return options
+
+
+def _core_axis(at: Converter, mesh: Any) -> tuple[Any, int]:
+    if type(mesh).__name__ != "TensorCoreMesh":
+        what = "SparseCore" if "Subcore" in type(mesh).__name__ else type(mesh).__name__
+        raise UnsupportedError(f"a {what} kernel")
+    ((axis, count),) = mesh.shape.items()
+    if count > at.topology.generation.cores_per_device:
+        raise UnsupportedError(f"a kernel for {count} cores on {at.topology.name}, which has fewer")
+    return axis, count
+
+
+def _needs_barrier(body: Block, options: Any) -> bool:
+    ops = list(body.walk())
+    if getattr(options, "skip_device_barrier", False):
+        return False
+    if getattr(options, "collective_id", None) is not None:
+        has_own = any(op.name == "barrier_semaphore" for op in ops)
+        if has_own or not getattr(options, "allow_collective_id_without_custom_barrier", False):
+            return False
+    return any(any(op.params.get("peer", ())) for op in ops if op.compute is None)
+
+
+def _tiling(at: Converter, mapping: Any, array: Var, args: list[Var]) -> Tiling:
+    dims = mapping.block_shape
+    if unknown := {type(dim).__name__ for dim in dims} - set(_MODES):
+        raise UnsupportedError(f"a BlockSpec with a dimension of kind {unknown.pop()}")
+    closed = mapping.index_map_jaxpr
+    defined = sources.definition(closed.jaxpr)
+    frames = (defined, *at.frames) if defined else at.frames
+    index_map = at.nested(closed, args, frames=frames)
+    indices = mapping.index_map_out_tree.unflatten(index_map.outputs)
+    indices = indices if isinstance(indices, tuple | list) else (indices,)
+    indices = indices[0] if len(indices) == 1 and isinstance(indices[0], tuple | list) else indices
+    starts = [getattr(index, "start", index) for index in indices]
+    lengths = [index.size for index in indices if hasattr(index, "stride")]
+    key_shape = array.shape[len(dims) :]  # A PRNG key's data is always taken whole.
+    given = [*starts, *[0] * len(key_shape), *lengths]
+    index_map.outputs = [v if isinstance(v, Var) else constant(v) for v in given]
+    sizes = (*(getattr(dim, "block_size", 1) for dim in dims), *key_shape)
+    at_origin = all(v.value is not None and v.value == 0 for v in index_map.outputs)
+    mode = mapping.pipeline_mode
+    padding = (*(getattr(dim, "padding", (0, 0)) for dim in dims), *[(0, 0)] * len(key_shape))
+    return Tiling(
+        sizes=sizes,
+        modes=(*(_MODES[type(dim).__name__] for dim in dims), *["blocked"] * len(key_shape)),
+        padding=padding,
+        index_map=index_map,
+        frames=frames,
+        buffer_count=mode.buffer_count if mode else 2,
+        whole=at_origin and sizes == array.shape and not any(map(any, padding)),
+        reloads=mode is not None and getattr(mode.revisit, "name", "") == "ANY",
+    )
+
+
+def _in_place(ref: Var, array: Var, passes_semaphores: bool) -> bool:
+    if ref.space in ("hbm", "host", "semaphore") or array.space:
+        return True
+    return passes_semaphores and ref.shape == array.shape  # A DMA may still be filling it.
+
+
+def _inside(outer: Var) -> Var:
+    """The variable by which a kernel knows one of the program around it."""
+    return dataclasses.replace(outer, value=None, number=Var((), None).number)
+
+
+def _add(at: Converter, kernel: Kernel, jaxpr: Any) -> Sequence[Var]:
+    if not at.frames and (defined := sources.definition(jaxpr)):
+        at = dataclasses.replace(at, frames=(defined,))
+    inputs = [*kernel.grid, *(o.array for o in kernel.operands if not o.is_output)]
+    outputs = [o.array for o in kernel.operands if o.is_output]
+    blocks = [kernel.body, *(o.tiling.index_map for o in kernel.operands if o.tiling)]
+    return at.add(
+        "kernel", inputs, outputs, params={"kernel": kernel, "jaxpr": jaxpr}, blocks=blocks
+    )
+
+
+@rule("pallas_call")
+def _pallas_call(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    params, options = equation.params, _options(equation)
+    jaxpr, mapping = params["jaxpr"], params["grid_mapping"]
+    if "SC_" in repr(getattr(options, "kernel_type", "")):
+        raise UnsupportedError("a SparseCore kernel")
+    # Refs that the kernel closes over come first, and stay where they are.
+    closed_over = [_inside(arg) for arg in args[: len(jaxpr.constvars)]]
+    shared = [Operand(ref, arg, False) for ref, arg in zip(closed_over, args, strict=False)]
+    given = iter(args[len(shared) :])
+    grid = tuple(constant(n) if isinstance(n, int) else next(given) for n in mapping.grid)
+    step, extent = (tuple(Var((), constant(0).dtype) for _ in grid) for _ in range(2))
+    visible = [n for n in range(len(grid)) if n not in mapping.vmapped_dims]
+    names = mapping.grid_names or ()  # JAX 0.10 leaves out the axes that vmap added.
+    named = step if len(names) == len(step) else [step[n] for n in visible]
+    scope = KernelScope(
+        step=[constant(0) if grid[n].value == 1 else step[n] for n in visible],
+        extent=[grid[n] if grid[n].value is not None else extent[n] for n in visible],
+        named_steps=dict(zip(names, named, strict=False)),
+        collective_id=getattr(options, "collective_id", None),
+    )
+    inside = dataclasses.replace(at, kernel=scope, scopes=())
+    refs, arrays = named_inputs(jaxpr), [*given, *at.results(equation)]
+    prefetched, first_output = mapping.num_index_operands, len(arrays) - mapping.num_outputs
+    aliases = {first_output + out: source for source, out in params["input_output_aliases"]}
+    passes_semaphores = any(array.semaphore for array in arrays)
+    operands = []
+    for n, (ref, array) in enumerate(zip(refs, arrays, strict=False)):
+        tiling = None
+        if n < prefetched:
+            ref.space = "smem"
+        elif not _in_place(ref, array, passes_semaphores):
+            block = mapping.block_mappings[n - prefetched]
+            tiling = _tiling(inside, block, array, [*step, *refs[:prefetched]])
+        elif len(ref.shape) != len(array.shape) or ref.shape != array.shape:
+            raise UnsupportedError(f"blocks of {ref.name}, which stays in {ref.space}")
+        operands.append(Operand(ref, array, n >= first_output, tiling, aliases.get(n)))
+    # Index maps take the prefetched scalars first, and an alias counts from the first operand.
+    inputs = [*refs[: len(arrays)], *closed_over, *refs[len(arrays) :]]
+    operands += shared
+    body = inside.nested(jaxpr, [*closed_over, *refs], inputs)
+    semantics = [
+        str(getattr(s, "value", s)) for s in getattr(options, "dimension_semantics", None) or ()
+    ]
+    if len(semantics) == len(visible):  # Axes that vmap added are parallel.
+        listed = dict(zip(visible, semantics, strict=True))
+        semantics = [listed.get(n, "parallel") for n in range(len(grid))]
+    parallel = tuple(n for n, s in enumerate(semantics) if s in ("parallel", "core_parallel"))
+    scratch, barrier = tuple(refs[len(arrays) :]), _needs_barrier(body, options)
+    name = kernel_name(equation)
+    kernel = Kernel(
+        name, body, tuple(operands), scratch, grid, step, extent, parallel, None, barrier
+    )
+    return _add(at, kernel, jaxpr)
+
+
+@rule("mpmd_map", "core_map")
+def _on_cores(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    params, options = equation.params, _options(equation)
+    meshes = params.get("meshes") or [params["mesh"]]
+    axis, count = [_core_axis(at, mesh) for mesh in meshes][0]  # noqa: RUF015
+    jaxpr = params["jaxprs"][0] if "jaxprs" in params else params["jaxpr"]
+    core, grid = Var((), constant(0).dtype), (constant(count),)
+    scope = KernelScope([core], grid, {axis: core}, axis, getattr(options, "collective_id", None))
+    refs = [*map(_inside, args[: len(jaxpr.constvars)]), *named_inputs(jaxpr)]
+    arrays = [*args, *at.results(equation)]
+    aliases = {len(args) + out: n for n, out in params.get("input_output_aliases", {}).items()}
+    body, binders, operands = Block(refs), list(refs), []
+    inside = dataclasses.replace(at, block=body, kernel=scope, scopes=())
+    for n, array in enumerate(arrays):
+        if refs[n].space is None:  # A value that the kernel closes over is passed in memory.
+            refs[n] = dataclasses.replace(_inside(refs[n]), space="smem")
+            inside.add("load", [], [binders[n]], views={"ref": View(refs[n])})
+        operands.append(Operand(refs[n], array, n >= len(args), None, aliases.get(n)))
+    inside.inline(jaxpr, binders)
+    scratch, barrier = tuple(refs[len(arrays) :]), _needs_barrier(body, options)
+    extent, name = (Var((), core.dtype),), kernel_name(equation)
+    kernel = Kernel(
+        name, body, tuple(operands), scratch, grid, (core,), extent, (0,), count, barrier
+    )
+    return _add(at, kernel, jaxpr)
+
+
+@rule("program_id", "num_programs")
+def _grid_position(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    if at.kernel is None:
+        raise UnsupportedError(f"{equation.primitive.name} outside a kernel")
+    along = at.kernel.step if equation.primitive.name == "program_id" else at.kernel.extent
+    return [along[equation.params["axis"]]]

@@ -1,0 +1,131 @@
+"""Pure operations on values, and random keys."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax._src import core as jax_core
+
+from pallas_lab.frontend.conversion.converter import (
+    ANY_OTHER,
+    Converter,
+    UnsupportedError,
+    is_key,
+    rule,
+    variable,
+)
+from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, equations
+from pallas_lab.program.ir import Var
+
+_CHIP_KEYS = "pallas_tpu", "_pallas_internal_stateful"
+
+
+@rule("pvary", "pbroadcast_varying", "reshard", "mesh_cast", "sharding_constraint", "device_put")
+@rule("layout_constraint", "with_memory_space_constraint", "optimization_barrier", "name", "copy")
+@rule("stop_gradient", "stage", "multiple_of", "random_wrap", "random_unwrap", "random_clone")
+@rule(
+    "add_dependency", "xla_metadata_value", "vary_unreduced_cast", "reduced_vary_cast", "preduced"
+)
+def _unchanged(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    return args[: len(equation.outvars)]
+
+
+@rule("touch", "request_p_state")
+def _no_effect(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    return []
+
+
+@rule("empty", "empty2")
+def _empty(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    return at.add("garbage", [], at.results(equation))
+
+
+@rule(ANY_OTHER)
+def pure(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    primitive = equation.primitive
+    if any(arg.space for arg in args):
+        raise UnsupportedError(f"the primitive {primitive.name}, which takes a ref")
+    for inner in jax_core.jaxprs_in_params(equation.params):
+        if any(e.primitive.name in KERNEL_CALLS for e in equations(inner)):
+            raise UnsupportedError(f"a kernel inside the primitive {primitive.name}")
+    # Each device computes alone, so the shardings in the parameters mean nothing to it.
+    params = {
+        k: None if k in ("sharding", "out_sharding") else v for k, v in equation.params.items()
+    }
+    dtypes = [getattr(var.aval, "dtype", None) for var in equation.invars]
+    keys = tuple(d._impl if d is not None and is_key(d) else None for d in dtypes)
+
+    def compute(*values: Any) -> list[Any]:
+        typed = [
+            jax.random.wrap_key_data(value, impl=impl) if impl else value
+            for value, impl in zip(values, keys, strict=True)
+        ]
+        results = primitive.bind(*typed, **params)
+        results = results if primitive.multiple_results else [results]
+        return [jax.random.key_data(r) if is_key(r.dtype) else r for r in results]
+
+    keyed = any(keys) or any(is_key(getattr(v.aval, "dtype", bool)) for v in equation.outvars)
+    name = f"{primitive.name} of keys" if keyed else primitive.name
+    identity = (primitive, tuple(params.items()), keys)
+    outputs = at.results(equation)
+    return at.add(name, args, outputs, params=params, compute=compute, identity=identity)
+
+
+def expand(at: Converter, function: Any, args: Sequence[Var]) -> Sequence[Var]:
+    types = [jax.ShapeDtypeStruct(arg.shape, arg.dtype) for arg in args]
+    return at.inline(jax.make_jaxpr(function)(*types), args)
+
+
+def _on_chip(at: Converter, name: str, inputs: Sequence[Var], outputs: Sequence[Var]) -> list[Var]:
+    if at.kernel is None:
+        raise UnsupportedError("the chip's random generator outside a kernel")
+    return at.add(name, inputs, outputs, state=at.kernel.generator)
+
+
+@rule("prng_seed", "prng_random_bits")
+def _generator(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    return _on_chip(at, equation.primitive.name, args, at.results(equation))
+
+
+@rule("random_bits")
+def _random_bits(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    key = equation.invars[0].aval
+    impl, params = key.dtype._impl, equation.params
+    if impl.name in _CHIP_KEYS:
+        if impl.name == "pallas_tpu":
+            _on_chip(at, "prng_seed", args, [])
+        return _on_chip(at, "prng_random_bits", [], [variable(equation.outvars[0].aval)])
+    if not impl.name.startswith("pallas") or params.get("num_streams", 1) != 1:
+        return pure(at, equation, args)
+
+    def draw(data: Any) -> Any:  # A Pallas generator hides its kernel here.
+        return impl.random_bits(data, params["bit_width"], params["shape"])
+
+    return expand(at, functools.reduce(lambda f, _: jax.vmap(f), key.shape, draw), args)
+
+
+@rule("random_fold_in")
+def _fold_in(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    if equation.invars[0].aval.dtype._impl.name not in _CHIP_KEYS:
+        return pure(at, equation, args)
+
+    def mix(data: Any, message: Any) -> Any:
+        key = jax.random.wrap_key_data(data.reshape(2), impl="threefry2x32")
+        return jax.random.key_data(jax.random.fold_in(key, message)).reshape(data.shape)
+
+    return expand(at, mix, args)
+
+
+@rule("prng_split")
+def _key_words(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    dtypes = [var.aval.dtype for var in equation.outvars]
+    return expand(at, lambda data: [data.ravel()[n].astype(d) for n, d in enumerate(dtypes)], args)
+
+
+@rule("prng_join")
+def _key_of_words(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    shape = at.results(equation)[0].shape
+    return expand(at, lambda *words: jnp.stack(words).astype(np.uint32).reshape(shape), args)

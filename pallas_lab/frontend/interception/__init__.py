@@ -1,0 +1,1 @@
+"""Listens in on programs that JAX compiles and runs itself."""

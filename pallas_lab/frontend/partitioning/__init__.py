@@ -1,0 +1,1 @@
+"""Asks XLA how it shards a function."""

@@ -1,0 +1,1 @@
+"""Traces a function for a TPU that need not be there."""

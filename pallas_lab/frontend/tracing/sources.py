@@ -1,0 +1,63 @@
+"""The author's lines behind an equation."""
+
+import functools
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from pallas_lab.program.ir import Frame
+
+_JAX = os.path.dirname(jax.__file__) + os.sep
+_SHIPPED_KERNELS = os.path.join(_JAX, "experimental", "pallas", "ops") + os.sep
+_LAB = str(Path(__file__).parents[2]) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(functools.__file__)
+_TRACER = os.path.join(_LAB, "frontend", "tracing", "tracer.py")
+
+
+@functools.cache
+def is_authors(file: str) -> bool:
+    """Whether a file holds kernels or their callers, and not the machinery that traces them."""
+    if file.startswith(_JAX):
+        return file.startswith(_SHIPPED_KERNELS)
+    if file.startswith(_LAB):
+        return file.startswith(os.path.join(_LAB, "examples"))
+    return os.path.dirname(file) != _STANDARD_LIBRARY and not file.startswith("<frozen")
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _line(code: Any, offset: int) -> int:
+    return next((n or 0 for start, end, n in code.co_lines() if start <= offset < end), 0)
+
+
+def _stack(equation: Any) -> list[tuple[Any, int]]:
+    traceback = equation.source_info.traceback
+    return list(zip(*traceback.raw_frames(), strict=True)) if traceback is not None else []
+
+
+def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...]:
+    """The author's `(file, line)` frames, innermost first.
+
+    A traceback stops at its own jaxpr, so `enclosing` gives those of the equations around it.
+    """
+    found = []
+    for code, offset in _stack(equation):
+        if code.co_filename == _TRACER:
+            break
+        if is_authors(code.co_filename):
+            found.append((code.co_filename, _line(code, offset)))
+    return (*found, *(frame for frame in enclosing if frame not in found))
+
+
+def helpers(equation: Any) -> set[str]:
+    """Names of the functions of JAX's inner pipeline through which an equation was made."""
+    pipeline = os.path.join("mosaic", "pipeline.py")
+    return {code.co_name for code, _ in _stack(equation) if code.co_filename.endswith(pipeline)}
+
+
+def definition(jaxpr: Any) -> Frame | None:
+    """Where the function behind a jaxpr was defined, if the author wrote it."""
+    match = re.search(r" at (.+):(\d+)$", jaxpr.debug_info.func_src_info or "")
+    return (match[1], int(match[2])) if match and is_authors(match[1]) else None

@@ -1,0 +1,275 @@
+"""Traces a function for a TPU that need not be there."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import config as jax_config
+from jax._src import core as jax_core
+from jax._src import mesh as jax_mesh
+from jax._src.lib import xla_client
+from jax.sharding import AbstractDevice, AbstractMesh, Mesh
+
+from pallas_lab.errors import PallasLabError
+from pallas_lab.frontend.fingerprint import fingerprint
+from pallas_lab.frontend.tracing.chip_identity import as_chip
+from pallas_lab.frontend.tracing.jit_options import collected_options
+from pallas_lab.frontend.tracing.ref_names import noting_names
+from pallas_lab.topology import Topology, resolve
+
+KERNEL_CALLS = ("pallas_call", "mpmd_map", "core_map")
+_KEPT_TRACES = 32
+_traces: collections.OrderedDict[Hashable, "Traced"] = collections.OrderedDict()
+# Part of the key of every JAX cache: a new value makes JAX trace the author's functions again.
+_edition = jax.make_user_context(default_value=0)
+_editions = itertools.count(1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """A function, traced for one set of argument types.
+
+    Attributes:
+      closed_jaxpr: Takes and returns flat lists.
+      topology: The slice that it was traced for.
+      mesh: The function's mesh, or None on one device.
+      args: The flat arguments: arrays, Python scalars or `jax.ShapeDtypeStruct`s.
+      arg_names: One for each flat argument.
+      out_tree: Rebuilds the result from the flat outputs.
+      name: The function's name.
+      derived: What later stages made of this trace. It lasts as long as the trace is reused.
+      compiler_options: Those that the function gives to `jax.jit`.
+    """
+
+    closed_jaxpr: Any
+    topology: Topology
+    mesh: Mesh | AbstractMesh | None
+    args: tuple[Any, ...]
+    arg_names: tuple[str, ...]
+    out_tree: Any
+    name: str
+    derived: dict[Hashable, Any]
+    compiler_options: dict[str, Any]
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Every equation at any depth."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax_core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def _chip_only(topology: Topology) -> AbstractMesh:
+    chip = topology.generation
+    device = AbstractDevice(chip.device_kind, chip.cores_per_device, "tpu")
+    return AbstractMesh((), (), abstract_device=device)
+
+
+@contextlib.contextmanager
+def no_mesh() -> Iterator[None]:
+    """Sets aside the meshes of the caller."""
+    home: Any = jax_mesh if hasattr(jax_mesh, "device_context") else jax_config  # 0.12, 0.10
+    concrete = home.device_context.swap_local(jax_mesh.empty_concrete_mesh)
+    abstract = home.abstract_mesh_context_manager.swap_local(jax_mesh.empty_abstract_mesh)
+    try:
+        yield
+    finally:
+        home.abstract_mesh_context_manager.set_local(abstract)
+        home.device_context.set_local(concrete)
+
+
+@functools.cache
+def _own_cpu() -> Any:
+    """A device of a client of our own, which is free while the author's program waits for us."""
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]
+
+
+@contextlib.contextmanager
+def usual_rules() -> Iterator[None]:
+    """The strict settings of a test suite are for its code, not for the simulator's own."""
+    with (
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def on_host() -> Iterator[None]:
+    """Computes on the CPU at once, whatever the caller is tracing or has set."""
+    with (
+        no_mesh(),
+        jax_core.eval_context(),
+        jax.default_device(_own_cpu()),
+        usual_rules(),
+    ):
+        yield
+
+
+def fresh_caches() -> contextlib.AbstractContextManager[Any]:
+    """Inside, JAX reuses nothing that it traced or compiled outside, nor the other way round."""
+    return _edition(next(_editions))
+
+
+def plain_pipelines() -> contextlib.AbstractContextManager[Any]:
+    """Makes `emit_pipeline` trace to the DMAs that it stands for."""
+    return jax_config.use_emit_pipeline_primitive(False)
+
+
+@contextlib.contextmanager
+def tracing_context(topology: Topology, mesh: Mesh | AbstractMesh | None) -> Iterator[None]:
+    """Names the chip to JAX, and makes `mesh` the current one."""
+    abstract = _chip_only(topology) if mesh is None else mesh.abstract_mesh
+    with no_mesh(), as_chip(topology), jax.sharding.use_abstract_mesh(abstract):
+        yield
+
+
+def ambient_mesh() -> Mesh | AbstractMesh | None:
+    """The mesh of `jax.set_mesh` or `use_abstract_mesh`, if any."""
+    for mesh in (jax_mesh.get_concrete_mesh(), jax_mesh.get_abstract_mesh()):
+        if mesh is not None and not mesh.empty:
+            return mesh
+    return None
+
+
+def _arg_names(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[str, ...]:
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return tuple(
+        (named[n] if n < len(named) else f"args[{n}]") + jax.tree_util.keystr(path)
+        for n, arg in enumerate(args)
+        for path, _ in jax.tree.leaves_with_path(arg)
+    )
+
+
+def _type_of(leaf: Any, name: str) -> Any:
+    if isinstance(leaf, jax.core.Tracer):
+        raise PallasLabError(
+            f"Argument {name} is being traced. Call Pallas Lab outside jax.jit and jax.grad, "
+            "or put the existing code inside `with lab.simulating(...)`."
+        )
+    try:
+        if isinstance(leaf, jax.ShapeDtypeStruct):
+            return jax_core.shaped_abstractify(leaf)
+        return jax.typeof(leaf)
+    except TypeError:
+        raise PallasLabError(
+            f"Argument {name} is a {type(leaf).__name__}, not an array or a number. "
+            "Bind other arguments with functools.partial."
+        ) from None
+
+
+def _without_values(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        return np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
+    return leaf
+
+
+def _devices(mesh: Mesh | AbstractMesh | None) -> list[Any]:
+    return list(mesh.devices.flat) if isinstance(mesh, Mesh) else []
+
+
+def _topology_for(given: Topology | str | None, mesh: Mesh | AbstractMesh | None) -> Topology:
+    if not isinstance(mesh, AbstractMesh):
+        return resolve(given, _devices(mesh))
+    topology = Topology.smallest(mesh.size) if given is None else resolve(given)
+    if mesh.size > len(topology.devices):
+        raise PallasLabError(
+            f"The mesh has {mesh.size} devices, but {topology.name} has {len(topology.devices)}. "
+            "Pass a larger topology=."
+        )
+    return topology
+
+
+def _widest_mesh(known: Any, closed_jaxpr: Any) -> Mesh | AbstractMesh | None:
+    meshes = [known] if known is not None else []
+    for equation in equations(closed_jaxpr.jaxpr):
+        if equation.primitive.name == "shard_map":
+            meshes.append(equation.params["mesh"])
+    return max(meshes, key=lambda mesh: (isinstance(mesh, Mesh), mesh.size), default=None)
+
+
+def kernel_name(equation: Any) -> str:
+    params = equation.params
+    return params.get("name") or params.get("jaxprs", [params.get("jaxpr")])[0].debug_info.func_name
+
+
+def _name(fn: Any, closed_jaxpr: Any) -> str:
+    """The function's name, or its first kernel's if JAX or `lambda` made the function."""
+    name = getattr(getattr(fn, "func", fn), "__name__", "<lambda>")
+    if name not in ("<lambda>", "wrapped", "wrapper"):
+        return name
+    calls = (e for e in equations(closed_jaxpr.jaxpr) if e.primitive.name in KERNEL_CALLS)
+    return next(map(kernel_name, calls), "function")
+
+
+def _make_jaxpr(
+    fn: Callable[..., Any], args: Sequence[Any], topology: Topology, mesh: Any
+) -> tuple[Any, Any, dict[str, Any]]:
+    with (
+        tracing_context(topology, mesh),
+        plain_pipelines(),
+        fresh_caches(),
+        noting_names(),
+        collected_options() as options,
+    ):
+        closed, shapes = jax.make_jaxpr(lambda *values: fn(*values), return_shape=True)(*args)
+    return closed, jax.tree.structure(shapes), options
+
+
+def trace(
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    topology: Topology | str | None = None,
+    *,
+    reuse: bool = True,
+) -> Traced:
+    """Traces `fn(*args)`, or reuses the last trace if nothing that `fn` reaches has changed."""
+    if not callable(fn):
+        raise PallasLabError(
+            f"The first argument must be a function, not a {type(fn).__name__}. "
+            "Pass the function and its arguments separately: lab.simulate(fn, x)."
+        )
+    if topology is not None:
+        topology = resolve(topology)
+    leaves, tree = jax.tree.flatten(tuple(args))
+    names = _arg_names(fn, args)
+    types = tuple(map(_type_of, leaves, names))
+    shardings = tuple(getattr(leaf, "sharding", None) for leaf in leaves)
+    placed = (s.mesh for s in shardings if isinstance(s, jax.sharding.NamedSharding))
+    mesh = ambient_mesh() or next((m for m in placed if not m.empty), None)
+
+    content = fingerprint(fn) if reuse else None
+    key = (content, tree, types, shardings, topology, mesh, jax_config.trace_context())
+    if content is not None and key in _traces:
+        _traces.move_to_end(key)
+        return dataclasses.replace(_traces[key], args=tuple(leaves))
+
+    stand_ins = jax.tree.map(_without_values, tuple(args))
+    guess = _topology_for(topology, mesh)
+    closed, out_tree, options = _make_jaxpr(fn, stand_ins, guess, mesh)
+    found = _widest_mesh(mesh, closed)
+    chosen = _topology_for(topology, found)
+    if chosen.generation != guess.generation:  # Code outside the shard_map saw the wrong chip.
+        closed, out_tree, options = _make_jaxpr(fn, stand_ins, chosen, mesh)
+    traced = Traced(closed, chosen, found, (), names, out_tree, _name(fn, closed), {}, options)
+    if content is not None:
+        _traces[key] = traced
+        if len(_traces) > _KEPT_TRACES:
+            _traces.popitem(last=False)
+    return dataclasses.replace(traced, args=tuple(leaves))

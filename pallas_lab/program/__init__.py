@@ -1,0 +1,1 @@
+"""A function as plain data, free of JAX: its kernels, refs, names and promises."""

@@ -1,0 +1,203 @@
+"""The program: a jaxpr with calls inlined and JAX's versions and transforms normalised away."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+Frame = tuple[str, int]  # A file and a line.
+
+_numbers = itertools.count()
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Var:
+    """A value, or a ref if it has a memory `space`. PRNG keys are their `uint32` data.
+
+    Attributes:
+      dtype: None for semaphores.
+      semaphore: `dma`, `regular` or `barrier` for an array of semaphores.
+      value: Set for constants.
+    """
+
+    shape: tuple[int, ...]
+    dtype: Any
+    space: str | None = None
+    semaphore: str | None = None
+    name: str = ""
+    value: Any = None
+    number: int = dataclasses.field(default_factory=_numbers.__next__)
+
+    @property
+    def is_index(self) -> bool:
+        """Whether this is an integer or Boolean scalar, which the simulator keeps in Python."""
+        return not self.shape and self.space is None and is_integral(self.dtype)
+
+
+def is_integral(dtype: Any) -> bool:
+    return dtype is not None and dtype.kind in "iub"
+
+
+@functools.cache
+def bits(dtype: Any) -> int:
+    """The width of an element on the chip."""
+    narrow = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2, "float4_e2m1fn": 4}
+    return narrow.get(dtype.name, 8 * dtype.itemsize)
+
+
+def constant(value: Any, dtype: Any = np.int32) -> Var:
+    array = np.asarray(value, dtype)
+    return Var(array.shape, array.dtype, value=array)
+
+
+@dataclasses.dataclass(frozen=True)
+class Window:
+    """`pl.ds(start, size, stride)`."""
+
+    start: Var
+    size: Var
+    stride: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A ref as an operation sees it.
+
+    Each step is `("index", dims)` with a Var or Window for each dimension, or one of `reshape`,
+    `bitcast`, `transpose` and `pad` with its static argument.
+    """
+
+    base: Var
+    steps: tuple[tuple[str, Any], ...] = ()
+
+    def indices(self) -> Iterator[Var]:
+        for kind, dims in self.steps:
+            for dim in dims if kind == "index" else ():
+                yield from (dim.start, dim.size) if isinstance(dim, Window) else (dim,)
+
+
+@dataclasses.dataclass(eq=False)
+class Block:
+    inputs: list[Var] = dataclasses.field(default_factory=list)
+    ops: list["Op"] = dataclasses.field(default_factory=list)
+    outputs: list[Var] = dataclasses.field(default_factory=list)
+
+    def walk(self) -> Iterator["Op"]:
+        """Every operation at any depth, kernels included."""
+        for op in self.ops:
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Op:
+    """One operation.
+
+    Attributes:
+      views: The refs that it touches, by role.
+      blocks: Branches or bodies, which may use the variables around them.
+      frames: The author's lines, innermost first.
+      scopes: The enclosing `jax.named_scope`s.
+      compute: For a pure operation, the JAX function from its inputs to a list of its outputs.
+      identity: Equal for pure operations that compute the same function.
+      state: Stands for hidden state that it reads or changes, such as the random generator's.
+    """
+
+    name: str
+    inputs: list[Var]
+    outputs: list[Var]
+    params: dict[str, Any] = dataclasses.field(default_factory=dict)
+    views: dict[str, View] = dataclasses.field(default_factory=dict)
+    blocks: list[Block] = dataclasses.field(default_factory=list)
+    frames: tuple[Frame, ...] = ()
+    scopes: tuple[str, ...] = ()
+    compute: Callable[..., Any] | None = None
+    identity: Hashable = None
+    state: Var | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiling:
+    """A BlockSpec.
+
+    Attributes:
+      modes: For each dimension: `blocked`, `squeezed`, `element` or `bounded`.
+      padding: Elements before and after the array in each dimension.
+      index_map: Gives a start for each dimension, then a size for each bounded one.
+      whole: The block is the whole array at every step, so nothing is pipelined.
+      reloads: An output block is fetched again when the grid returns to it.
+    """
+
+    sizes: tuple[int, ...]
+    modes: tuple[str, ...]
+    padding: tuple[tuple[int, int], ...]
+    index_map: Block
+    frames: tuple[Frame, ...]
+    buffer_count: int
+    whole: bool
+    reloads: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Operand:
+    """An array that a kernel takes or gives.
+
+    Attributes:
+      ref: What the kernel's body calls it.
+      array: The value or ref passed in, or the result.
+      tiling: None if the kernel works on the array where it is.
+      alias: For an output, the position of the operand whose memory it takes over.
+    """
+
+    ref: Var
+    array: Var
+    is_output: bool
+    tiling: Tiling | None = None
+    alias: int | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kernel:
+    """One `pallas_call` or `pl.kernel`.
+
+    Attributes:
+      grid: Its extents, as variables of the calling program.
+      step, extent: `program_id` and `num_programs` of each grid axis, inside the kernel.
+      parallel: The grid axes that may be split between cores.
+      core_count: Cores that `pl.kernel` asked for; None for `pallas_call`.
+      entry_barrier: The compiler puts a barrier of all devices before it.
+    """
+
+    name: str
+    body: Block
+    operands: tuple[Operand, ...]
+    scratch: tuple[Var, ...]
+    grid: tuple[Var, ...]
+    step: tuple[Var, ...]
+    extent: tuple[Var, ...]
+    parallel: tuple[int, ...]
+    core_count: int | None
+    entry_barrier: bool
+
+    @property
+    def passes_semaphores(self) -> bool:
+        """Whether its DMAs may be started or awaited by another kernel."""
+        return any(operand.ref.semaphore for operand in self.operands)
+
+
+@dataclasses.dataclass(frozen=True)
+class MeshLayout:
+    """Named axes, and the topology's device at each position in row-major order."""
+
+    axes: tuple[tuple[str, int], ...]
+    devices: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Program:
+    main: Block
+    mesh: MeshLayout
