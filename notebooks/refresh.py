@@ -6,6 +6,8 @@ Only text and pictures are stored. The interactive views come back when a reader
 """
 
 import base64
+import copy
+import importlib.util
 import io
 import sys
 from pathlib import Path
@@ -30,8 +32,20 @@ def is_progress_bar(output: nbformat.NotebookNode) -> bool:
     return kinds == {"text/plain", "application/vnd.jupyter.widget-view+json"}
 
 
+def made_by_compiler(notebook: nbformat.NotebookNode) -> dict[int, list[nbformat.NotebookNode]]:
+    """The outputs that this machine could not make again, by the position of their cell."""
+    if importlib.util.find_spec("libtpu") is not None:
+        return {}
+    return {
+        n: copy.deepcopy(cell.outputs)
+        for n, cell in enumerate(notebook.cells)
+        if "compiler-output" in cell.metadata.get("tags", ())
+    }
+
+
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
+    kept = made_by_compiler(notebook)
     client = NotebookClient(
         notebook, timeout=600, record_timing=False, store_widget_state=False, coalesce_streams=True
     )
@@ -46,6 +60,11 @@ def refresh(path: Path) -> None:
                 output.data = {kind: output.data[kind] for kind in KEPT if kind in output.data}
                 if "image/png" in output.data:
                     output.data["image/png"] = smaller(output.data["image/png"])
+    for n, outputs in kept.items():
+        notebook.cells[n].outputs = outputs
+        for output in outputs:
+            if "execution_count" in output:
+                output.execution_count = notebook.cells[n].execution_count
     nbformat.write(notebook, path)
     print(f"{path.name}: {path.stat().st_size // 1024} KiB")
 

@@ -4,12 +4,9 @@ import inspect
 
 import jax
 import jax.numpy as jnp
-import pytest
 from jax.experimental import pallas as pl
 
 import pallas_lab as lab
-
-needs_libtpu = pytest.mark.libtpu
 
 
 def array(*shape, dtype="float32"):

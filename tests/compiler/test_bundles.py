@@ -1,7 +1,7 @@
 import pytest
 
 from pallas_lab.compiler import bundles, dumps, service
-from tests.compiler.samples import compiled, double, needs_libtpu
+from tests.compiler.samples import compiled, double
 
 DUMP = """= control target key start
 LB: loop body
@@ -42,7 +42,7 @@ def test_utilization():
         bundles.parse_utilization(text + "1\n")
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 @pytest.mark.parametrize(
     ("panel", "pattern"),
     [
@@ -72,7 +72,7 @@ def test_an_unknown_format_loses_only_its_panel(monkeypatch, panel, pattern):
     assert report._view().png()
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_an_oversized_dump_is_left_out(monkeypatch):
     monkeypatch.setattr(dumps, "MAX_FILE_BYTES", 10)
     service.clear_cache()

@@ -9,10 +9,8 @@ import pallas_lab as lab
 from pallas_lab.compiler import hints, vmem
 from pallas_lab.frontend.export.kernel_sites import RefType
 from pallas_lab.topology import GENERATIONS
-from tests.compiler.samples import array, blocked, compiled, double, line_of, needs_libtpu
+from tests.compiler.samples import array, blocked, compiled, double, line_of
 from tests.kernels import cases
-
-pytestmark = needs_libtpu
 
 HINTS = {
     "block_shape_off_tile": "is (8, 128)",
@@ -24,6 +22,7 @@ HINTS = {
 }
 
 
+@pytest.mark.libtpu
 @pytest.mark.parametrize("path", cases.collect([cases.HERE / "rejected"]), ids=lambda p: p.stem)
 def test_rejections_point_at_the_fault(path):
     case = cases.load(path)
@@ -38,6 +37,7 @@ def test_rejections_point_at_the_fault(path):
         report.raise_on_error()
 
 
+@pytest.mark.libtpu
 def test_promising_the_alignment_that_the_hint_names_repairs_the_kernel():
     def window(promise):
         def kernel(start_ref, x_ref, o_ref):
@@ -54,6 +54,7 @@ def test_promising_the_alignment_that_the_hint_names_repairs_the_kernel():
     assert window(lambda start: pl.multiple_of(start, 128)).ok
 
 
+@pytest.mark.libtpu
 def test_a_fault_inside_a_jax_helper_points_at_its_caller():
     def kernel(x_ref, o_ref):
         pltpu.sync_copy(x_ref.at[:, pl.ds(96, 96)], o_ref)
@@ -63,6 +64,7 @@ def test_a_fault_inside_a_jax_helper_points_at_its_caller():
     assert finding.locations[0].line == line_of(kernel, "sync_copy")
 
 
+@pytest.mark.libtpu
 def test_a_module_that_fails_verification_has_its_line():
     def kernel(x_ref, o_ref):
         o_ref[...] = jnp.dot(x_ref[...], x_ref[...])
@@ -72,6 +74,7 @@ def test_a_module_that_fails_verification_has_its_line():
     assert "preferred_element_type" in finding.hint
 
 
+@pytest.mark.libtpu
 @pytest.mark.parametrize("chip", GENERATIONS)
 def test_overflow_table_and_default_limit_agree_with_the_compiler(chip):
     rows = 1536 if chip == "v4" else 3072
@@ -83,6 +86,7 @@ def test_overflow_table_and_default_limit_agree_with_the_compiler(chip):
     assert ("No limit is enough" in finding.hint) == (chip == "v4")
 
 
+@pytest.mark.libtpu
 def test_the_second_kernel_is_blamed_for_its_own_overflow():
     def hungry(x_ref, o_ref, scratch):
         scratch[:128] = x_ref[...]
@@ -95,6 +99,7 @@ def test_the_second_kernel_is_blamed_for_its_own_overflow():
     assert "scratch is the biggest" in finding.locations[0].note
 
 
+@pytest.mark.libtpu
 @pytest.mark.parametrize(
     ("dtype", "block", "whole", "nearest"),
     [
@@ -122,6 +127,7 @@ def test_a_narrow_type_is_named_in_the_hint():
     )
 
 
+@pytest.mark.libtpu
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [((9, 130), "float32"), ((3, 128), "float32"), ((24, 200), "bfloat16"), ((5, 1, 1), "int32")],

@@ -3,9 +3,10 @@ import logging
 
 import jax
 import numpy as np
+import pytest
 
 import pallas_lab as lab
-from tests.compiler.samples import compiled, double, line_of, needs_libtpu
+from tests.compiler.samples import compiled, double, line_of
 
 
 def test_each_compilation_says_why():
@@ -64,7 +65,7 @@ def test_logs_overlap_print_nothing_and_restore_jax(caplog):
     assert not [record for record in caplog.records if record.name.startswith("jax")]
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_lab_compile_is_logged():
     with lab.compile_log() as log:
         for _ in range(2):

@@ -18,17 +18,15 @@ from tests.compiler.samples import (
     double,
     exp_of_product,
     line_of,
-    needs_libtpu,
 )
 from tests.kernels import cases
-
-pytestmark = needs_libtpu
 
 
 def counts_by_line(kernel):
     return {count.location.line: count for count in kernel.lines if count.location}
 
 
+@pytest.mark.libtpu
 @pytest.mark.parametrize(
     "name",
     [
@@ -53,6 +51,7 @@ def test_good_kernels_compile_with_every_panel(name):
         assert kernel.line_counts
 
 
+@pytest.mark.libtpu
 def test_a_repeated_operation_is_charged_to_its_own_line():
     def kernel(x_ref, o_ref):
         x = x_ref[...]
@@ -69,6 +68,7 @@ def test_a_repeated_operation_is_charged_to_its_own_line():
     assert counts[line_of(kernel, "= b")].by_unit["store"] == registers
 
 
+@pytest.mark.libtpu
 def test_every_stage_links_back_to_the_source():
     [kernel] = compiled(exp_of_product).kernels
     product = (exp_of_product.__code__.co_filename, line_of(exp_of_product, "jnp.dot"))
@@ -84,6 +84,7 @@ def test_every_stage_links_back_to_the_source():
         kernel.stage("llvm")
 
 
+@pytest.mark.libtpu
 def test_spills_agree_with_the_compilers_own_table():
     [kernel] = compiled(exp_of_product, 384, columns=384).kernels
     totals = dict(zip(kernel.utilization.units, kernel.utilization.used.sum(axis=0), strict=True))
@@ -92,6 +93,7 @@ def test_spills_agree_with_the_compilers_own_table():
     assert sum(count.by_unit["mxu"] for count in kernel.lines if not count.location) == 0
 
 
+@pytest.mark.libtpu
 def test_kernels_are_distinct_and_in_order():
     small, x = blocked(double, 64, steps=8)
     large, _ = blocked(double, 256, steps=2)
@@ -113,6 +115,7 @@ def test_kernels_are_distinct_and_in_order():
     assert "nothing uses its result" in dropped.missing["bundles"]
 
 
+@pytest.mark.libtpu
 @pytest.mark.parametrize("interpret", [True, pltpu.InterpretParams()], ids=["hlo", "tpu"])
 def test_interpret_is_overridden(interpret):
     call, x = blocked(double, 128, interpret=interpret)
@@ -120,6 +123,7 @@ def test_interpret_is_overridden(interpret):
     assert lab.compile(looped, x).raise_on_error().kernels[0].bundles
 
 
+@pytest.mark.libtpu
 def test_a_transformed_kernel_keeps_its_name_and_prints_around_it_are_left_out():
     call, _ = blocked(double, 8)
 
@@ -137,6 +141,7 @@ def sharded(mesh):
     return jax.shard_map(call, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
 
 
+@pytest.mark.libtpu
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize("devices", ["cpu", "stand-ins", "two slices"])
 def test_meshes_and_sharded_arguments(devices, kind):
@@ -153,12 +158,14 @@ def test_meshes_and_sharded_arguments(devices, kind):
     assert "num_partitions=4" in report.kernels[0].stage("hlo").text
 
 
+@pytest.mark.libtpu
 def test_a_mesh_that_is_only_ambient():
     with jax.set_mesh(lab.Topology("v5p:4x4x4").mesh({"x": 64})):
         report = lab.compile(sharded(None), array(8 * 64, 128)).raise_on_error()
     assert "num_partitions=64" in report.kernels[0].stage("hlo").text
 
 
+@pytest.mark.libtpu
 def test_pytrees_scalars_keys_and_no_kernel():
     def fn(tree, scale, key):
         return {"y": tree["x"] * scale + jax.random.normal(key, (8,))}
@@ -167,6 +174,7 @@ def test_pytrees_scalars_keys_and_no_kernel():
     assert report.ok and "calls no Pallas kernel" in repr(report)
 
 
+@pytest.mark.libtpu
 def test_an_unchanged_kernel_comes_from_the_cache_and_a_changed_one_does_not():
     def report(factor):
         def kernel(x_ref, o_ref):
@@ -183,6 +191,7 @@ def test_an_unchanged_kernel_comes_from_the_cache_and_a_changed_one_does_not():
     assert "5.0" in changed.kernels[0].stage("bundles").text
 
 
+@pytest.mark.libtpu
 def test_diff_keeps_each_version_of_an_edited_file(tmp_path):
     path = tmp_path / 'naïve "kernel".py'
 
@@ -205,6 +214,7 @@ def test_diff_keeps_each_version_of_an_edited_file(tmp_path):
         before.diff("after")
 
 
+@pytest.mark.libtpu
 def test_compile_for_gives_a_row_for_each_chip():
     def touch(x_ref, o_ref):
         o_ref[:8] = x_ref[:8]
@@ -216,6 +226,7 @@ def test_compile_for_gives_a_row_for_each_chip():
     assert reports["v6e"].ok and not reports.ok and "needs 24 MiB" in repr(reports)
 
 
+@pytest.mark.libtpu
 def test_compile_for_builds_a_mesh_on_each_topology():
     reports = lab.compile_for(sharded, array(32, 128), topologies=["v4", "tpu7x"], mesh={"x": 4})
     assert reports.ok and list(reports) == ["v4:2x2x1", "tpu7x:2x2x1"]

@@ -11,7 +11,7 @@ import pytest
 
 import pallas_lab as lab
 from pallas_lab.compiler import log, service, worker_process
-from tests.compiler.samples import array, blocked, compiled, double, needs_libtpu
+from tests.compiler.samples import array, blocked, compiled, double
 
 
 def fresh(**options):
@@ -37,7 +37,7 @@ def while_waiting(patch, action):
     patch.setattr(service.worker, "_dump_bytes", lambda: action() or 0)
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 @pytest.mark.parametrize(
     ("number", "words"), [(signal.SIGKILL, "was killed"), (signal.SIGINT, "was interrupted")]
 )
@@ -52,13 +52,13 @@ def test_a_dead_worker_is_a_finding(frozen_worker, number, words):
     assert report.verdict == "not checked" and words in report.findings[0].message
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_a_time_out_is_a_finding(frozen_worker):
     [finding] = fresh(timeout_seconds=0.05).findings
     assert finding.kind == "limit" and "timeout_seconds" in finding.hint
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_dumps_are_bounded(frozen_worker):
     with open(service.worker._folder / "dumps/llo/huge", "wb") as sparse:
         sparse.truncate(worker_process.MAX_DUMP_BYTES + 1)
@@ -66,7 +66,7 @@ def test_dumps_are_bounded(frozen_worker):
     assert finding.kind == "limit" and "dumps passed 2 GiB" in finding.message
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_an_interrupt_stops_the_worker(frozen_worker):
     def interrupt():
         raise KeyboardInterrupt
@@ -76,7 +76,7 @@ def test_an_interrupt_stops_the_worker(frozen_worker):
         fresh()
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_the_users_libtpu_flags_are_obeyed(monkeypatch):
     monkeypatch.setenv("LIBTPU_INIT_ARGS", "--no_such_flag=1")
     assert "no_such_flag" in fresh().findings[0].message
@@ -85,7 +85,7 @@ def test_the_users_libtpu_flags_are_obeyed(monkeypatch):
     assert "its limit is 1 MiB" in compiled(double, 1024, steps=512).findings[0].message
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_a_second_notebook_compiles_silently_and_leaves_nothing(tmp_path):
     assert fresh().ok and not service.worker._dump_files()
     script = """
@@ -113,7 +113,7 @@ def test_without_libtpu_only_lowering_is_checked(monkeypatch):
     assert (report.ok, report.verdict, finding.kind) == (False, "not checked", "unsupported")
     assert "jax[tpu]" in finding.hint
     assert [stage.name for stage in report.kernels[0].stages] == ["jaxpr"]
-    refused = lab.compile(blocked(double, 4)[0], array(16, 128))
+    refused = lab.compile(blocked(double, 12)[0], array(48, 128))
     assert (refused.verdict, refused.findings[0].kind) == ("rejected", "compile-error")
 
 
@@ -122,7 +122,7 @@ def test_compiler_warnings_lose_their_stamps_and_repeats():
     assert [entry.message for entry in log.compiler_warnings(output)] == ["slow path"]
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_the_options_of_jit_reach_the_compiler():
     fn, x = blocked(double, 1024, steps=512)
     small = jax.jit(fn, compiler_options={"xla_tpu_scoped_vmem_limit_kib": 1024})

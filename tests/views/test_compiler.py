@@ -6,9 +6,7 @@ from jax.experimental.pallas import tpu as pltpu
 import pallas_lab as lab
 from pallas_lab.views import compiler
 from tests.browser import expect
-from tests.compiler.samples import compiled, double, exp_of_product, line_of, needs_libtpu
-
-pytestmark = needs_libtpu
+from tests.compiler.samples import compiled, double, exp_of_product, line_of
 
 CELL = """\
 import jax, jax.numpy as jnp, pallas_lab as lab
@@ -23,6 +21,7 @@ report = lab.compile(pl.pallas_call(kernel, x), x)
 report"""
 
 
+@pytest.mark.libtpu
 def test_large_stages_are_fetched_on_demand(monkeypatch):
     monkeypatch.setattr(compiler, "_EMBEDDED_BYTES", 1)
     report = compiled(exp_of_product)
@@ -34,6 +33,7 @@ def test_large_stages_are_fetched_on_demand(monkeypatch):
     assert listing["changes"]
 
 
+@pytest.mark.libtpu
 def test_the_figure_and_the_text_name_the_lines():
     report = compiled(exp_of_product)
     labels = [label.get_text() for label in report.plot().axes[0].get_yticklabels()]
@@ -44,6 +44,7 @@ def test_the_figure_and_the_text_name_the_lines():
         report.plot("other")
 
 
+@pytest.mark.libtpu
 @pytest.mark.browser
 def test_source_and_stages_are_linked_both_ways(page, tmp_path):
     report = compiled(exp_of_product)
@@ -80,6 +81,7 @@ def test_source_and_stages_are_linked_both_ways(page, tmp_path):
     expect(page.locator(".panel")).to_contain_text("accepted for v5e:2x2")
 
 
+@pytest.mark.libtpu
 @pytest.mark.browser
 def test_a_rejection_opens_on_its_line(page, tmp_path):
     limit = pltpu.CompilerParams(vmem_limit_bytes=2**20)
@@ -93,6 +95,7 @@ def test_a_rejection_opens_on_its_line(page, tmp_path):
     expect(page.locator(".panel")).to_contain_text("rejected the program")
 
 
+@pytest.mark.libtpu
 @pytest.mark.browser
 def test_in_a_notebook(jupyter, page):
     cells = [CELL, "log = lab.compile_log()\nlog", "f = jax.jit(jnp.tanh)\nf(1.0); f(1)"]
