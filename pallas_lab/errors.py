@@ -1,7 +1,8 @@
 """The exceptions that Pallas Lab raises."""
 
+import traceback
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class PallasLabError(Exception):
@@ -23,3 +24,16 @@ class KernelError(PallasLabError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.findings,)
+
+
+class Crash(NamedTuple):
+    """An exception in Pallas Lab's own code, kept for an `internal-error` finding."""
+
+    headline: str
+    traceback: str
+
+    @classmethod
+    def of(cls, operation: str, error: BaseException) -> "Crash":
+        reason = str(error).strip().partition("\n")[0][:200]
+        headline = f"Pallas Lab failed on {operation} ({type(error).__name__}: {reason})"
+        return cls(headline, "".join(traceback.format_exception(error)))

@@ -10,10 +10,17 @@ from typing import BinaryIO
 from pallas_lab.errors import PallasLabError
 
 
+def file_path(path: object) -> Path:
+    """A path that the user gave."""
+    if not isinstance(path, str | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
+        raise PallasLabError(f"Expected the path of a file, not {path!r}.")
+    return Path(text).expanduser()
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block has ended without an exception."""
-    target = Path(path).expanduser()
+    target = file_path(path)
     partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         try:

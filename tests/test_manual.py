@@ -9,7 +9,6 @@ import pytest
 
 import pallas_lab as lab
 from pallas_lab.checks.verdict import KINDS
-from pallas_lab.compiler.service import libtpu_available
 from pallas_lab.timing.hardware import TABLE
 from tests.building import kinds
 
@@ -29,11 +28,9 @@ def executed(code, folder):
     return runpy.run_path(str(folder / "example.py"))
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "compile-error"])
+@pytest.mark.parametrize("kind", sorted({*KINDS, "compile-error"} - {"internal-error"}))
 @pytest.mark.parametrize("side", "-+")
 def test_each_kind_has_an_example_and_a_repair(kind, side, tmp_path):
-    if kind == "compile-error" and not libtpu_available():
-        pytest.skip("needs libtpu")
     text = page("docs/findings.md")
     diff = first_block(text.split(f"## `{kind}`")[1], "diff")
     lines = [line[1:] for line in diff.splitlines() if line[:1] in ("", " ", side)]

@@ -6,6 +6,7 @@ from pallas_lab.results.finding import Finding
 from pallas_lab.simulator.record import Record
 
 KINDS = (
+    "internal-error",
     "unsupported",
     "limit",
     "bad-device-id",

@@ -19,7 +19,13 @@ from pallas_lab.launch.preflight import Check
 from pallas_lab.text import plural
 
 _REINSTALL = "pip install --force-reinstall --no-deps .  (in a clone of Pallas Lab)"
-_COMPILE_DEADLINE_S = 180
+_DEADLINE_S = 180
+_SELF_TEST = """
+from pallas_lab.dispatch import self_test
+from pallas_lab.dispatch.simulation import simulate_unproved
+for part in (self_test.verdicts, self_test.interception):
+    self_test.run_part(part, simulate_unproved)
+"""
 _COMPILE = """
 import jax, pallas_lab as lab
 from jax.experimental import pallas as pl
@@ -54,24 +60,37 @@ def _chips() -> Check:
     return Check("chips", "warning" if busy else "ok", detail)
 
 
-def _compiler() -> Check:
-    version = _version("libtpu")
-    if version is None:
-        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-            return Check("compiler", "warning", "libtpu exists only for Linux on x86-64.")
-        return Check("compiler", "warning", "libtpu is not installed.", "pip install 'jax[tpu]'")
+def _failure(script: str) -> str | None:
+    """The last line of a script's error. It runs apart, since a broken JAX may end the process."""
     try:
         done = subprocess.run(
-            [sys.executable, "-c", _COMPILE],
+            [sys.executable, "-P", "-c", script],
             env=os.environ | {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"},
             capture_output=True,
             text=True,
-            timeout=_COMPILE_DEADLINE_S,
+            timeout=_DEADLINE_S,
         )
     except subprocess.TimeoutExpired:
-        return Check("compiler", "error", f"No result within {_COMPILE_DEADLINE_S} s.")
-    if done.returncode:
-        reason = (done.stderr.strip().splitlines() or [f"status {done.returncode}"])[-1]
+        return f"No result within {_DEADLINE_S} s."
+    last = (done.stderr.strip().splitlines() or [f"status {done.returncode}"])[-1]
+    return last.removeprefix("pallas_lab.errors.PallasLabError: ") if done.returncode else None
+
+
+def _self_test() -> Check:
+    if reason := _failure(_SELF_TEST):
+        return Check("self-test", "error", reason)
+    return Check("self-test", "ok", "Known faulty and correct kernels got their verdicts.")
+
+
+def _compiler() -> Check:
+    version = _version("libtpu")
+    if version is None:
+        lost = "Without it, lab.compile gives lint's answer, and estimates come from counts."
+        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+            return Check("compiler", "warning", f"libtpu exists only for Linux on x86-64. {lost}")
+        fix = f"pip install 'jax[tpu]=={_version('jax')}'"
+        return Check("compiler", "warning", f"libtpu is not installed. {lost}", fix)
+    if reason := _failure(_COMPILE):
         detail = f"libtpu {version} failed on a small kernel: {reason}"
         return Check("compiler", "error", detail, f"pip install 'jax[tpu]=={_version('jax')}'")
     return Check("compiler", "ok", f"libtpu {version} compiled a small kernel for v5e.")
@@ -104,7 +123,7 @@ def _hosts() -> Check:
 
 @click.command()
 def doctor() -> None:
-    """Report versions, chips, the compiler and the extension. Exits with 1 on an error."""
+    """Run the self-test, and report chips, the compiler and the extension. Exits 1 on an error."""
     ssh = shutil.which("ssh")
     report(
         [
@@ -112,6 +131,7 @@ def doctor() -> None:
             Check("Python", "ok", f"{platform.python_version()} ({sys.executable})"),
             *map(_package, ("jax", "jaxlib", "jupyterlab", "anywidget")),
             _package("ipyparallel", "multi-host slices"),
+            _self_test(),
             _chips(),
             _compiler(),
             _lab_extension(),

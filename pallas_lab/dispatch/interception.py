@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from pallas_lab.checks.verdict import KINDS
+from pallas_lab.dispatch import self_test
 from pallas_lab.dispatch.preparing import prepare, results, snapshot
-from pallas_lab.dispatch.simulation import Options, execute
+from pallas_lab.dispatch.simulation import Options, execute, simulate_unproved
 from pallas_lab.errors import KernelError, PallasLabError
 from pallas_lab.frontend.conversion.converter import plain_value
 from pallas_lab.frontend.interception.intercept import intercepted
@@ -90,11 +91,14 @@ class _Session:
         finally:
             self._garbage = None
 
+    def _allows(self, finding: Finding) -> bool:
+        return finding.kind in self._allow and finding.kind != "internal-error"
+
     def raise_failure(self) -> None:
         runs, crashes, self._unjudged, self._crashes = self._unjudged, self._crashes, [], []
         for run in runs:
             errors = [f for f in run.findings if f.severity == "error"]
-            if errors := [finding for finding in errors if finding.kind not in self._allow]:
+            if errors := [finding for finding in errors if not self._allows(finding)]:
                 raise KernelError(errors, run)
         if crashes:
             raise crashes[0]
@@ -114,6 +118,10 @@ def _drain() -> None:
 
 def check_kinds(kinds: Collection[str]) -> Collection[str]:
     kinds = (kinds,) if isinstance(kinds, str) else kinds
+    if not isinstance(kinds, Collection) or not all(isinstance(kind, str) for kind in kinds):
+        raise PallasLabError(
+            f"allow takes a list of kinds of finding, such as ['race'], not {kinds!r}."
+        )
     if unknown := sorted(set(kinds) - set(KINDS)):
         raise PallasLabError(
             f"No kind of finding is called {unknown[0]!r}. The kinds are {', '.join(KINDS)}."
@@ -148,6 +156,8 @@ def watching(
     options: dict[str, Any],
 ) -> Iterator[list[Run]]:
     """`simulating`, with each call also shown to `on_call`."""
+    for part in (self_test.verdicts, self_test.interception):
+        self_test.require(part, simulate_unproved)
     session = _Session(Options.of(options), allow, on_call)
     cpu = None if jax.default_backend() == "cpu" else jax.local_devices(backend="cpu")[0]
     on_cpu = contextlib.nullcontext() if cpu is None else jax.default_device(cpu)

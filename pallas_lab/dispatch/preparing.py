@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 
+from pallas_lab.dispatch.free_memory import free_bytes
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import is_key, plain_value
 from pallas_lab.frontend.conversion.to_program import convert
@@ -56,7 +56,7 @@ def _peak_bytes(block: Block, unit: Unit) -> int:
     def of(op: Any) -> int:
         own: list[Var] = [
             *op.outputs,
-            *(op.params["kernel"].body.inputs if op.name == "kernel" else ()),
+            *(op.params["kernel"].refs if op.name == "kernel" else ()),
         ]
         copies = (
             len(op.params["layout"].devices)
@@ -86,9 +86,7 @@ def prepare(traced: Traced, mode: Mode) -> Prepared:
             traced.topology,
         )
     prepared = traced.derived[key]
-    if prepared.peak_bytes > 1 << 26 and prepared.peak_bytes > (
-        free := psutil.virtual_memory().available
-    ):
+    if prepared.peak_bytes > 1 << 26 and prepared.peak_bytes > (free := free_bytes()):
         raise PallasLabError(
             f"Simulating {traced.name} needs about {size_text(prepared.peak_bytes)} of memory, and "
             f"{size_text(free)} is free. Use smaller shapes, or lab.estimate, which needs no "

@@ -8,6 +8,7 @@ from typing import Any
 
 from pallas_lab.checks import strays
 from pallas_lab.checks.verdict import judge
+from pallas_lab.dispatch import self_test
 from pallas_lab.dispatch.last_run import last_run, signature
 from pallas_lab.dispatch.preparing import prepare, results, snapshot
 from pallas_lab.dispatch.progress import Progress
@@ -62,7 +63,17 @@ class Options:
         return cls(**given)
 
 
-def execute(
+def simulate_unproved(traced: Traced) -> Run:
+    """For the self-test, which every other run waits for."""
+    return _execute(traced, Options())
+
+
+def execute(traced: Traced, options: Options, **how: Any) -> Run:
+    self_test.require(self_test.verdicts, simulate_unproved)
+    return _execute(traced, options, **how)
+
+
+def _execute(
     traced: Traced,
     options: Options,
     *,

@@ -6,8 +6,9 @@ import jax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from pallas_lab.examples.pipelined_matmul import Blocking, matmul, matmul_kernel
+from pallas_lab.examples.pipelined_matmul import Blocking, matmul, matmul_step
 from pallas_lab.examples.ring import neighbor, position, ring_size
+from pallas_lab.examples.tiles import inner_pipeline
 
 _HBM = pl.BlockSpec(memory_space=pl.ANY)
 _DMA = pltpu.SemaphoreType.DMA
@@ -31,8 +32,8 @@ def all_gather_matmul(
         a_ref: Any, b_ref: Any, out_ref: Any, inbox: Any, acc_ref: Any, send_sem: Any, recvs: Any
     ) -> None:
         right = neighbor(axis_name, 1)
-        multiply = pltpu.emit_pipeline(
-            matmul_kernel,
+        multiply = inner_pipeline(
+            lambda step, *refs: matmul_step(step[2], blocking.grid[2], *refs),
             grid=blocking.grid,
             in_specs=blocking.in_specs,
             out_specs=blocking.out_spec,

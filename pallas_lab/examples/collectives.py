@@ -12,7 +12,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 from pallas_lab.examples.ring import neighbor, position, ring_size
-from pallas_lab.examples.tiles import LANES, check_matrix, fit, tile_rows
+from pallas_lab.examples.tiles import LANES, check_matrix, fit, inner_pipeline, tile_rows
 
 _HBM = pl.BlockSpec(memory_space=pl.ANY)
 _DMA = pltpu.SemaphoreType.DMA
@@ -108,12 +108,12 @@ def reduce_scatter(x: jax.Array, axis_name: str) -> jax.Array:
     block = fit("rows", 256, rows, tile_rows(x)), fit("columns", 1024, columns, LANES)
     spec = pl.BlockSpec(block, lambda i, j: (i, j))
 
-    def add_block(a_ref: Any, b_ref: Any, sum_ref: Any) -> None:
+    def add_block(_: Any, a_ref: Any, b_ref: Any, sum_ref: Any) -> None:
         sum_ref[...] = a_ref[...] + b_ref[...]
 
     def scatter_kernel(x_ref: Any, out_ref: Any, inbox: Any, send_sem: Any, recvs: Any) -> None:
         right = neighbor(axis_name, 1)
-        add = pltpu.emit_pipeline(
+        add = inner_pipeline(
             add_block,
             grid=(rows // block[0], columns // block[1]),
             in_specs=[spec, spec],

@@ -48,16 +48,20 @@ class Blocking:
         )
 
 
-def matmul_kernel(a_ref: Any, b_ref: Any, out_ref: Any, acc_ref: Any) -> None:
-    @pl.when(pl.program_id(2) == 0)
+def matmul_step(k: Any, k_count: Any, a_ref: Any, b_ref: Any, out_ref: Any, acc_ref: Any) -> None:
+    @pl.when(k == 0)
     def _() -> None:
         acc_ref[...] = jnp.zeros_like(acc_ref)
 
     acc_ref[...] += jnp.dot(a_ref[...], b_ref[...], preferred_element_type=jnp.float32)
 
-    @pl.when(pl.program_id(2) == pl.num_programs(2) - 1)
+    @pl.when(k == k_count - 1)
     def _() -> None:
         out_ref[...] = acc_ref[...].astype(out_ref.dtype)
+
+
+def matmul_kernel(a_ref: Any, b_ref: Any, out_ref: Any, acc_ref: Any) -> None:
+    matmul_step(pl.program_id(2), pl.num_programs(2), a_ref, b_ref, out_ref, acc_ref)
 
 
 def matmul(a: jax.Array, b: jax.Array, *, bm: int = 512, bk: int = 512, bn: int = 512) -> jax.Array:

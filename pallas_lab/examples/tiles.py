@@ -1,10 +1,12 @@
 """The shapes that the examples accept: matrices made of whole tiles of TPU memory."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.pallas import tpu as pltpu
 
 from pallas_lab.errors import PallasLabError
 
@@ -36,3 +38,12 @@ def fit(name: str, wanted: Any, size: int, multiple: int) -> int:
     if not isinstance(wanted, numbers.Integral) or int(wanted) < 1 or int(wanted) % multiple:
         raise PallasLabError(f"{name} must be a positive multiple of {multiple}, not {wanted!r}.")
     return next(n for n in range(min(int(wanted), size), 0, -multiple) if size % n == 0)
+
+
+def inner_pipeline(body: Callable[..., None], **options: Any) -> Callable[..., None]:
+    """`emit_pipeline`, with the grid indices as the body's first argument on every JAX."""
+
+    def with_indices(step: Any, *refs: Any) -> None:
+        body(step if isinstance(step, tuple) else step.index, *refs)  # JAX 0.10 gives a tuple.
+
+    return pltpu.emit_pipeline(with_indices, _explicit_indices=True, **options)

@@ -91,7 +91,7 @@ def _kernel(code: Emitter, op: Op) -> None:
     body.unchanging = sharing.unchanging_refs(kernel)
     compiled = KernelCode(
         kernel,
-        _coroutine(body, [*kernel.extent, *kernel.step, *kernel.body.inputs], kernel.body),
+        _coroutine(body, [*kernel.extent, *kernel.step, *kernel.refs], kernel.bodies[0].block),
         _index_maps(unit, op),
         {name: site(name) for name in ("enter", "exit", "step", "device_barrier", "core_barrier")},
         operand_sites,

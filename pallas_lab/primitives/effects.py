@@ -83,3 +83,14 @@ def _custom(code: Emitter, op: Op) -> None:
     code.count(op)
     if any(map(code.unit.wants, op.outputs)):
         code.unpack(op.outputs, f"{code.hold(op.params['rule'])}({_arrays(code, op)})")
+
+
+@rule("multiple_of")
+def _promise(code: Emitter, op: Op) -> None:
+    if code.unit.wants(op.outputs[0]):
+        code.line(f"v{op.outputs[0].number} = {code.name(op.inputs[0])}")
+
+
+@rule("internal_error")
+def _internal_error(code: Emitter, op: Op) -> None:
+    code.crash(op, op.params["crash"])

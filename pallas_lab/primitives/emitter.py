@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.conversion.converter import surprise
+from pallas_lab.errors import Crash, PallasLabError
 from pallas_lab.primitives import arrays, events, fusion, scalars
 from pallas_lab.primitives.events import Site
-from pallas_lab.primitives.faults import GENERATED
+from pallas_lab.primitives.faults import GENERATED, internal_error
 from pallas_lab.program.dataflow import uses
 from pallas_lab.program.ir import Block, Op, Program, Var
 
@@ -225,8 +224,13 @@ class Emitter:
     def refuse(self, op: Op, what: str) -> None:
         self.line(f"core.refuse({self.site(op, timed=False)}, {self.hold(what)})")
 
+    def crash(self, op: Op, crash: Crash) -> None:
+        self.line(
+            f"raise {self.hold(internal_error)}({self.site(op, timed=False)}, {self.hold(crash)})"
+        )
+
     def _guarded(self, write: Callable[[Op], None], op: Op) -> None:
-        """If a rule fails, the code says `unsupported` should it ever get there."""
+        """If a rule fails, the code says `internal-error` should it ever get there."""
         length, depth, known, outer = len(self._lines), self._depth, self._known, self._current
         self._current = op
         try:
@@ -236,7 +240,7 @@ class Emitter:
         except Exception as error:
             del self._lines[length:], self._origins[length:]
             self._depth, self._known = depth, known
-            self.refuse(op, surprise(op.name, error))
+            self.crash(op, Crash.of(op.name, error))
         self._current = outer
 
     def _operation(self, op: Op) -> None:

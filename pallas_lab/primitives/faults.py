@@ -2,8 +2,7 @@
 
 import traceback
 
-from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.conversion.converter import surprise
+from pallas_lab.errors import Crash, PallasLabError
 from pallas_lab.primitives.events import Site
 from pallas_lab.program.ir import Frame
 
@@ -44,6 +43,11 @@ def unsupported(site: int, what: str) -> Fault:
     return Fault("unsupported", site, f"the simulator does not model {what}", hint)
 
 
+def internal_error(site: int, crash: Crash) -> Fault:
+    hint = "This is our fault, not the kernel's, and nothing after this line was checked."
+    return Fault("internal-error", site, f"{crash.headline}\n{crash.traceback.rstrip()}", hint)
+
+
 def as_fault(error: Exception, sites: list[Site]) -> Fault:
     """Blames a failure of the simulator on the operation that it ran. Raises the author's own."""
     if isinstance(error, Fault):
@@ -58,4 +62,4 @@ def as_fault(error: Exception, sites: list[Site]) -> Fault:
     if op is None or passes or op.name in _RUN_THE_AUTHORS_CODE:
         raise error
     sites.append(Site(op.name, op.frames, op.scopes, kernel=kernel))
-    return unsupported(len(sites) - 1, surprise(op.name, error))
+    return internal_error(len(sites) - 1, Crash.of(op.name, error))

@@ -1,18 +1,20 @@
 """Runs of array operations, compiled by XLA for the CPU."""
 
-import collections
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import cachetools
 import jax
 import numpy as np
 
+from pallas_lab.frontend.tracing.content import settings
 from pallas_lab.primitives import mxu, vectors
 from pallas_lab.primitives.faults import Fault
 from pallas_lab.program.ir import Op, Var
 
-_KEPT_BLOCKS = 512
-_compiled: collections.OrderedDict[Hashable, Callable[..., Any]] = collections.OrderedDict()
+_compiled = cachetools.LRUCache[Hashable, Callable[..., Any]](512)
+_changing = threading.Lock()
 
 
 def _is_inlined(var: Var) -> bool:
@@ -36,7 +38,11 @@ class Fused:
 
     def _key(self) -> Hashable:
         order = {var: n for n, var in enumerate(self.inputs)}
-        parts: list[Hashable] = [self._precision, *((v.shape, v.dtype) for v in self.inputs)]
+        parts: list[Hashable] = [
+            self._precision,
+            settings(),
+            *((v.shape, v.dtype) for v in self.inputs),
+        ]
         for op in self._ops:
             operands = (
                 (v.dtype, v.value.tobytes()) if _is_inlined(v) else order[v] for v in op.inputs
@@ -61,18 +67,19 @@ class Fused:
 
     def _compile(self, site: int) -> Callable[..., Any]:
         key = self._key()
-        if key not in _compiled:
+        with _changing:
+            executable = _compiled.get(key)
+        if executable is None:
             types = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in self.inputs]
             try:
-                # Excess precision would let XLA skip the roundings that the kernel asks for.
                 lowered = jax.jit(lambda *values: self._evaluate(*values)).lower(*types)
-                _compiled[key] = lowered.compile({"xla_allow_excess_precision": False})
-            except Exception as error:
+            except NotImplementedError as error:
                 raise self._refusal(site, error) from None
-            if len(_compiled) > _KEPT_BLOCKS:
-                _compiled.popitem(last=False)
-        _compiled.move_to_end(key)
-        return _compiled[key]
+            # Excess precision would let XLA skip the roundings that the kernel asks for.
+            executable = lowered.compile({"xla_allow_excess_precision": False})
+            with _changing:
+                _compiled[key] = executable
+        return executable
 
     def _refusal(self, site: int, error: Exception) -> Fault:
         named = [op for op in self._ops if f"'{op.name}'" in str(error)]

@@ -7,7 +7,7 @@ from pallas_lab.program.ir import Kernel, Op, Var, View, Window
 
 def stored_refs(kernel: Kernel) -> set[Var]:
     """Those that the body may write."""
-    writers = (op for op in kernel.body.walk() if op.name != "load")
+    writers = (op for op in kernel.walk() if op.name != "load")
     return {op.views[key].base for op in writers for key in ("target", "ref") if key in op.views}
 
 
@@ -25,7 +25,7 @@ def _is_whole_store(op: Op, view: View) -> bool:
 def unchanging_refs(kernel: Kernel) -> set[Var]:
     """Blocks and scratch that are only loaded and stored whole. A store replaces their array."""
     refs = {operand.ref for operand in kernel.operands if operand.tiling} | set(kernel.scratch)
-    for op in kernel.body.walk():
+    for op in kernel.walk():
         refs.difference_update(op.inputs, *(block.outputs for block in op.blocks))
         refs.difference_update(
             view.base

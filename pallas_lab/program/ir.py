@@ -1,6 +1,7 @@
 """The program: a jaxpr with calls inlined and JAX's versions and transforms normalised away."""
 
 import dataclasses
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator
@@ -13,6 +14,24 @@ Frame = tuple[str, int]  # A file and a line.
 _numbers = itertools.count()
 
 
+class CoreKind(enum.StrEnum):
+    TENSOR = "TensorCore"
+    SCALAR = "scalar subcore"
+    VECTOR = "vector subcore"
+
+
+class Scope(enum.StrEnum):
+    """What has one copy of a memory space."""
+
+    CORE = "core"
+    SPARSECORE = "SparseCore"
+    DEVICE = "device"
+
+
+SCOPES = {"hbm": Scope.DEVICE, "host": Scope.DEVICE, "vmem_shared": Scope.SPARSECORE}
+"""Every other space belongs to one core."""
+
+
 @dataclasses.dataclass(eq=False, slots=True)
 class Var:
     """A value, or a ref if it has a memory `space`. PRNG keys are their `uint32` data.
@@ -21,6 +40,7 @@ class Var:
       dtype: None for semaphores.
       semaphore: `dma`, `regular` or `barrier` for an array of semaphores.
       value: Set for constants.
+      owner: The kind of core that holds this ref, in a kernel that has bodies for several kinds.
     """
 
     shape: tuple[int, ...]
@@ -30,6 +50,11 @@ class Var:
     name: str = ""
     value: Any = None
     number: int = dataclasses.field(default_factory=_numbers.__next__)
+    owner: CoreKind | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return SCOPES.get(self.space or "", Scope.CORE)
 
     @property
     def is_index(self) -> bool:
@@ -161,6 +186,22 @@ class Operand:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Body:
+    """What one kind of core runs of a kernel.
+
+    Attributes:
+      block: Its inputs are the kernel's refs: the operands', then the scratch.
+      cores: The shape of its mesh of cores. Empty for `pallas_call`, whose grid is split instead.
+      position: The core's index along each axis of that mesh.
+    """
+
+    kind: CoreKind
+    block: Block
+    cores: tuple[int, ...] = ()
+    position: tuple[Var, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Kernel:
     """One `pallas_call` or `pl.kernel`.
 
@@ -168,20 +209,35 @@ class Kernel:
       grid: Its extents, as variables of the calling program.
       step, extent: `program_id` and `num_programs` of each grid axis, inside the kernel.
       parallel: The grid axes that may be split between cores.
-      core_count: Cores that `pl.kernel` asked for; None for `pallas_call`.
       entry_barrier: The compiler puts a barrier of all devices before it.
+      definition: The line of its `def`.
+      compiler_params: The fields of the author's `CompilerParams`.
     """
 
     name: str
-    body: Block
+    bodies: tuple[Body, ...]
     operands: tuple[Operand, ...]
     scratch: tuple[Var, ...]
     grid: tuple[Var, ...]
     step: tuple[Var, ...]
     extent: tuple[Var, ...]
     parallel: tuple[int, ...]
-    core_count: int | None
     entry_barrier: bool
+    definition: Frame | None = None
+    compiler_params: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def refs(self) -> tuple[Var, ...]:
+        return (*(operand.ref for operand in self.operands), *self.scratch)
+
+    @property
+    def vmem_limit_bytes(self) -> int | None:
+        return self.compiler_params.get("vmem_limit_bytes")
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation of every body."""
+        for body in self.bodies:
+            yield from body.block.walk()
 
     @property
     def passes_semaphores(self) -> bool:

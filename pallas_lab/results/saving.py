@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.files import replacing
+from pallas_lab.files import file_path, replacing
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run
 from pallas_lab.results.trace import SCHEMA, Columns, Trace, dtype_of
@@ -209,7 +209,7 @@ def read(file: io.BufferedIOBase, name: str) -> Run:
 def load(path: str | os.PathLike[str]) -> Run:
     """Opens a run written by `Run.save`. It holds the values at its findings, and no others."""
     try:
-        with open(os.path.expanduser(path), "rb") as file:
+        with file_path(path).open("rb") as file:
             return read(file, os.fspath(path))
     except OSError as error:
         raise PallasLabError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None

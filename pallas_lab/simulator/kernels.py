@@ -24,7 +24,7 @@ def _split(code: KernelCode, extents: Sequence[int], core_count: int) -> list[li
     """Each core's part of the grid. The first parallel axis that divides evenly is split."""
     whole = [range(extent) for extent in extents]
     axes = [axis for axis in code.kernel.parallel if extents[axis] > 1]
-    count = code.kernel.core_count or core_count
+    count = next(iter(code.kernel.bodies[0].cores), core_count)
     if count == 1 or not axes:
         return [whole]
     axis = next((n for n in axes if extents[n] % count == 0), max(axes, key=extents.__getitem__))
@@ -139,7 +139,7 @@ class _Share:
                 if indices[k] != fetched[k]:
                     stream.fetch(indices[k], step)
                     fetched[k] = indices[k]
-        shows_steps = bool(self.grid) and code.kernel.core_count is None
+        shows_steps = bool(self.grid) and not code.kernel.bodies[0].cores
         while window:
             step, indices = window[0]
             if shows_steps:

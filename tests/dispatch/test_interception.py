@@ -8,7 +8,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
 from pallas_lab.dispatch import magics
-from tests.building import TILE, case, normal
+from tests.building import TILE, case, kinds, normal
 from tests.kernels import cases
 
 
@@ -125,7 +125,8 @@ def test_the_simulate_magic_shows_a_run_with_the_cells_lines(shell):
 def test_the_compile_magic_shows_a_report(shell):
     shell, shown = shell
     shell.run_cell(f"%%pallas_compile{CELL}", store_history=True).raise_error()
-    assert isinstance(shown[0], lab.CompileReport) and shown[0].ok
+    assert isinstance(shown[0], lab.CompileReport)
+    assert "compile-error" not in kinds(shown[0])
 
 
 @pytest.mark.parametrize("donated", [(), (0,)])

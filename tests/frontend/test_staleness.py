@@ -5,12 +5,16 @@ import functools
 import types
 
 import jax
+import jax.extend
 import numpy as np
 import pytest
 from jax.experimental import pallas as pl
+from jax.interpreters import mlir
 
+import pallas_lab as lab
+from pallas_lab.examples.known_verdicts import ROWS, awaited_copy
 from pallas_lab.frontend.tracing.tracer import trace
-from tests.building import TILE, outputs
+from tests.building import TILE, kinds, outputs
 
 ONES = np.ones((8, 128), np.float32)
 
@@ -32,6 +36,20 @@ EDITS = {
     "a default": ("def get(n=2): return n", "get()", "get.__defaults__ = (3,)"),
     "a jitted helper": ("scale = 2\nget = jax.jit(lambda: scale)", "get()", "scale = 3"),
     "a partial": ("get = functools.partial(lambda n: n, n=2)", "get()", "get.keywords['n'] = 3"),
+    "a method": (
+        "class Box:\n def get(self): return 2\nbox = Box()",
+        "box.get()",
+        "Box.get = lambda self: 3",
+    ),
+    "a name read with getattr": ("own = Settings()", "getattr(own, 'sca' + 'le')", "own.scale = 3"),
+    "a library's constant": ("import math; math.scale = 2", "math.scale", "math.scale = 3"),
+    "a file": ("path.write_text('2')", "int(path.read_text())", "path.write_text('3')"),
+    "a custom_jvp": (
+        "scale = 2.\nget = jax.custom_jvp(lambda: scale); get.defjvp(max)",
+        "get()",
+        "scale = 3.",
+    ),
+    "a checkpoint": ("scale = 2\nget = jax.checkpoint(lambda: scale)", "get()", "scale = 3"),
     "the environment": (
         "import os; os.environ['SCALE'] = '2'",
         "int(os.getenv('SCALE'))",
@@ -42,12 +60,13 @@ EDITS = {
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit], ids=["plain", "jitted"])
 @pytest.mark.parametrize("name", EDITS)
-def test_an_edit_shows_in_the_next_run(name, wrap, monkeypatch):
+def test_an_edit_shows_in_the_next_run(name, wrap, monkeypatch, tmp_path):
     monkeypatch.setenv("SCALE", "")
     before, factor, after = EDITS[name]
     cell = {
         "__name__": "__main__",
         "np": np,
+        "path": tmp_path / "scale",
         "jax": jax,
         "types": types,
         "functools": functools,
@@ -60,9 +79,56 @@ def test_an_edit_shows_in_the_next_run(name, wrap, monkeypatch):
     assert (outputs(fn, ONES) == 3).all()
 
 
-def test_an_unchanged_function_is_traced_once():
+def test_later_stages_are_shared_only_by_equal_programs():
     def kernel(x, out):
-        out[...] = x[...]
+        out[...] = x[...] * scale
 
-    fn = pl.pallas_call(kernel, TILE)
-    assert trace(fn, [ONES]).closed_jaxpr is trace(fn, [2 * ONES]).closed_jaxpr
+    fn, derived = pl.pallas_call(kernel, TILE), []
+    for scale in (0.0, 0.0, -0.0):  # noqa: B007
+        derived.append(trace(fn, [ONES]).derived)
+    assert derived[0] is derived[1] is not derived[2]
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit], ids=["plain", "jitted"])
+def test_a_constant_that_changed_in_place_serves_no_later_run(wrap):
+    weights = 2 * ONES
+    fn = wrap(lambda x: x * weights)
+    trace(fn, [ONES])
+    weights += 1
+    assert (outputs(fn, ONES) == 3).all()
+    weights = 2 * ONES
+    assert (outputs(fn, ONES) == 2).all()
+
+
+def test_a_closed_over_ref_is_read_anew():
+    ref = jax.new_ref(jax.numpy.float32(2))
+    fn = jax.jit(lambda x: x * ref[...])
+    assert (outputs(fn, ONES) == 2).all()
+    ref[...] = 3.0
+    assert (outputs(fn, ONES) == 3).all()
+
+
+def test_a_flag_that_changes_values_after_tracing():
+    def draw():
+        return jax.random.bits(jax.random.key(0), (8,))
+
+    for flag in (True, False):
+        with jax.threefry_partitionable(flag):
+            np.testing.assert_array_equal(outputs(draw), draw())
+
+
+def test_an_edited_lowering_rule():
+    scaled = jax.extend.core.Primitive("scaled")
+    scaled.def_abstract_eval(lambda x: x)
+    for factor in (2, 3):
+        rule = mlir.lower_fun(lambda x, factor=factor: x * factor, multiple_results=False)
+        mlir.register_lowering(scaled, rule)
+        assert (outputs(scaled.bind, ONES) == factor).all()
+
+
+def test_an_edited_backward_kernel():
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, None), lambda _, g: (awaited_copy(faulty)(g),))
+    grad = jax.grad(lambda x: identity(x).sum())
+    for faulty in (False, True):
+        assert kinds(lab.simulate(grad, ROWS)) == ["race"] * faulty

@@ -1,4 +1,4 @@
-"""A failure of the simulator's own code is an `unsupported` finding on the author's line."""
+"""A failure of the simulator's own code is an `internal-error` finding on the author's line."""
 
 import jax
 import numpy as np
@@ -28,7 +28,7 @@ def test_a_rule_that_crashes(stage, monkeypatch):
         rules = converter.RULES if stage == "converting" else emitter.RULES
         monkeypatch.setitem(rules, "prng_random_bits", fail)
     run = lab.simulate(pl.pallas_call(kernel, TILE), normal(8, 128))
-    assert kinds(run) == ["unsupported"] and run.outputs is None
+    assert kinds(run) == ["internal-error"] and run.outputs is None
     assert "prng_random_bits (KeyError: 'unforeseen')" in run.findings[0].message
     assert "prng_random_bits" in run.findings[0].locations[0].source
     assert len(run.trace.dmas) == 1

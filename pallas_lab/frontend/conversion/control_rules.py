@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax._src import core as jax_core
-from jax._src.pallas import core as pallas_core
 
 from pallas_lab.frontend.conversion.converter import Converter, UnsupportedError, rule, variable
 from pallas_lab.frontend.conversion.value_rules import pure
+from pallas_lab.frontend.private_jax import jax_core, pallas_core
 from pallas_lab.program.ir import Var, constant
 
 

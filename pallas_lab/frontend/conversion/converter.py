@@ -7,10 +7,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core as jax_core
-from jax._src import source_info_util
 
-from pallas_lab.errors import PallasLabError
+from pallas_lab.errors import Crash, PallasLabError
+from pallas_lab.frontend.private_jax import jax_core, key_implementation, source_info_util
 from pallas_lab.frontend.tracing import ref_names, sources
 from pallas_lab.program.ir import Block, Op, Var, constant
 from pallas_lab.topology import Topology
@@ -22,12 +21,6 @@ ANY_OTHER = "*"
 
 class UnsupportedError(Exception):
     """The equation uses something that is not modelled; the message says what."""
-
-
-def surprise(name: str, error: Exception) -> str:
-    """What is not modelled, when the simulator's own code fails on an operation."""
-    reason = str(error).strip().partition("\n")[0][:200]
-    return f"this use of {name} ({type(error).__name__}: {reason})"
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -67,7 +60,12 @@ def variable(aval: Any, name: str = "") -> Var:
         return Var((0,), np.dtype(bool))
     shape, dtype = tuple(inner.shape), inner.dtype
     if is_key(dtype):
-        return Var(shape + tuple(dtype._impl.key_shape), np.dtype(np.uint32), space, name=name)
+        return Var(
+            shape + tuple(key_implementation(dtype).key_shape),
+            np.dtype(np.uint32),
+            space,
+            name=name,
+        )
     if jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
         kinds = {"dma_sem": "dma", "barrier_sem": "barrier"}
         kind = kinds.get(dtype.name, "regular")
@@ -152,7 +150,8 @@ class Converter:
             start = self._constant(value[...], aval.inner_aval)
             ref = dataclasses.replace(variable(aval, "ref"), space="hbm")
             return self.add("allocate", [start], [ref])[0]
-        return constant(plain_value(value), variable(aval).dtype)
+        # A copy, since the program may be reused after the author has changed the array.
+        return constant(np.array(plain_value(value)), variable(aval).dtype)
 
     def _at(self, equation: Any) -> "Converter":
         stack = equation.source_info.name_stack.stack
@@ -163,20 +162,21 @@ class Converter:
 
     def _convert(self, equation: Any, args: list[Var]) -> Sequence[Var]:
         convert = RULES.get(equation.primitive.name, RULES[ANY_OTHER])
+        params: dict[str, Any]
         try:
             outputs = convert(self, equation, args)
             if len(outputs) != len(equation.outvars):
                 raise ValueError(f"it has {len(equation.outvars)} results")
             return outputs
         except UnsupportedError as error:
-            what = str(error)
+            name, params = "unsupported", {"what": str(error)}
         except PallasLabError:
             raise
         except Exception as error:
-            what = surprise(equation.primitive.name, error)
+            name, params = "internal_error", {"crash": Crash.of(equation.primitive.name, error)}
         results = [Var((), np.dtype(np.int32)) for _ in equation.outvars]
         with contextlib.suppress(Exception):  # Their types may be what is not modelled.
             results = self.results(equation)
         defined = map(sources.definition, jax_core.jaxprs_in_params(equation.params))
         at = dataclasses.replace(self, frames=self.frames or tuple(filter(None, defined))[:1])
-        return at.add("unsupported", [], results, params={"what": what})
+        return at.add(name, [], results, params=params)

@@ -13,7 +13,17 @@ from pallas_lab.frontend.conversion.converter import (
 )
 from pallas_lab.frontend.tracing import sources
 from pallas_lab.frontend.tracing.tracer import kernel_name
-from pallas_lab.program.ir import Block, Kernel, Operand, Tiling, Var, View, constant
+from pallas_lab.program.ir import (
+    Block,
+    Body,
+    CoreKind,
+    Kernel,
+    Operand,
+    Tiling,
+    Var,
+    View,
+    constant,
+)
 
 _MODES = {
     "Blocked": "blocked",
@@ -96,12 +106,21 @@ def _inside(outer: Var) -> Var:
     return dataclasses.replace(outer, value=None, number=Var((), None).number)
 
 
-def _add(at: Converter, kernel: Kernel, jaxpr: Any) -> Sequence[Var]:
+def _add(at: Converter, equation: Any, kernel: Kernel, jaxpr: Any) -> Sequence[Var]:
     if not at.frames and (defined := sources.definition(jaxpr)):
         at = dataclasses.replace(at, frames=(defined,))
     inputs = [*kernel.grid, *(o.array for o in kernel.operands if not o.is_output)]
     outputs = [o.array for o in kernel.operands if o.is_output]
-    blocks = [kernel.body, *(o.tiling.index_map for o in kernel.operands if o.tiling)]
+    options = _options(equation)
+    fields = dataclasses.fields(options) if options else ()
+    settings = {field.name: getattr(options, field.name) for field in fields}
+    kernel = dataclasses.replace(
+        kernel, definition=sources.definition(jaxpr), compiler_params=settings
+    )
+    blocks = [
+        *(body.block for body in kernel.bodies),
+        *(o.tiling.index_map for o in kernel.operands if o.tiling),
+    ]
     return at.add(
         "kernel", inputs, outputs, params={"kernel": kernel, "jaxpr": jaxpr}, blocks=blocks
     )
@@ -158,9 +177,17 @@ def _pallas_call(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]
     scratch, barrier = tuple(refs[len(arrays) :]), _needs_barrier(body, options)
     name = kernel_name(equation)
     kernel = Kernel(
-        name, body, tuple(operands), scratch, grid, step, extent, parallel, None, barrier
+        name,
+        (Body(CoreKind.TENSOR, body),),
+        tuple(operands),
+        scratch,
+        grid,
+        step,
+        extent,
+        parallel,
+        barrier,
     )
-    return _add(at, kernel, jaxpr)
+    return _add(at, equation, kernel, jaxpr)
 
 
 @rule("mpmd_map", "core_map")
@@ -185,9 +212,17 @@ def _on_cores(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     scratch, barrier = tuple(refs[len(arrays) :]), _needs_barrier(body, options)
     extent, name = (Var((), core.dtype),), kernel_name(equation)
     kernel = Kernel(
-        name, body, tuple(operands), scratch, grid, (core,), extent, (0,), count, barrier
+        name,
+        (Body(CoreKind.TENSOR, body, (count,)),),
+        tuple(operands),
+        scratch,
+        grid,
+        (core,),
+        extent,
+        (0,),
+        barrier,
     )
-    return _add(at, kernel, jaxpr)
+    return _add(at, equation, kernel, jaxpr)
 
 
 @rule("program_id", "num_programs")

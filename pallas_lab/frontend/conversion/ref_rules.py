@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src.state import types as state_types
 
 from pallas_lab.frontend.conversion.converter import (
     Converter,
@@ -17,6 +16,7 @@ from pallas_lab.frontend.conversion.converter import (
     variable,
 )
 from pallas_lab.frontend.conversion.value_rules import expand
+from pallas_lab.frontend.private_jax import state_types
 from pallas_lab.frontend.tracing import sources
 from pallas_lab.program.ir import Block, Var, View, Window, constant
 
@@ -168,14 +168,9 @@ def _peer(at: Converter, device_id: Any, id_type: Any, core: Any = None) -> tupl
     return [_operand(index) for _, index in parts], {"peer": tuple(axes for axes, _ in parts)}
 
 
-def _pipeline_role(equation: Any) -> str:
-    helpers = sources.helpers(equation)
-    return "write-back" if "copy_out" in helpers else "fetch" if "copy_in" in helpers else ""
-
-
 def _start(equation: Any, device_id: Any, at: Converter, views: list[Any]) -> None:
     inputs, params = _peer(at, device_id, equation.params["device_id_type"])
-    role = _pipeline_role(equation)
+    role = sources.pipeline_stage(equation)
     roles = dict(zip(("source", "target", "received", "sent"), views, strict=True))
     if role:  # `emit_pipeline` does not keep the body's argument names, so use the array's.
         array, slots = (views[0], views[1]) if role == "fetch" else (views[1], views[0])
@@ -197,7 +192,7 @@ def _dma_wait(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     _, target, semaphore, _, _ = equation.params["tree"].unflatten(args)
     if semaphore is None:
         raise UnsupportedError("a wait for a DMA that has no semaphore")
-    ends_pipeline = any(name.startswith("finalize") for name in sources.helpers(equation))
+    ends_pipeline = sources.pipeline_stage(equation) == "end"
 
     def add(at: Converter, views: list[Any]) -> None:
         roles = {"target": views[0], "semaphore": views[1]}

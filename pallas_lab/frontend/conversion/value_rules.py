@@ -1,13 +1,13 @@
 """Pure operations on values, and random keys."""
 
 import functools
-from collections.abc import Sequence
+import inspect
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import core as jax_core
 
 from pallas_lab.frontend.conversion.converter import (
     ANY_OTHER,
@@ -17,6 +17,7 @@ from pallas_lab.frontend.conversion.converter import (
     rule,
     variable,
 )
+from pallas_lab.frontend.private_jax import is_jaxs_own, jax_core, key_implementation
 from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, equations
 from pallas_lab.program.ir import Var
 
@@ -25,12 +26,18 @@ _CHIP_KEYS = "pallas_tpu", "_pallas_internal_stateful"
 
 @rule("pvary", "pbroadcast_varying", "reshard", "mesh_cast", "sharding_constraint", "device_put")
 @rule("layout_constraint", "with_memory_space_constraint", "optimization_barrier", "name", "copy")
-@rule("stop_gradient", "stage", "multiple_of", "random_wrap", "random_unwrap", "random_clone")
+@rule("stop_gradient", "stage", "random_wrap", "random_unwrap", "random_clone")
 @rule(
     "add_dependency", "xla_metadata_value", "vary_unreduced_cast", "reduced_vary_cast", "preduced"
 )
 def _unchanged(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     return args[: len(equation.outvars)]
+
+
+@rule("multiple_of")
+def _promise(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    params = {"values": tuple(map(int, equation.params["values"]))}
+    return at.add("multiple_of", args, at.results(equation), params=params)
 
 
 @rule("touch", "request_p_state")
@@ -41,6 +48,13 @@ def _no_effect(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
 @rule("empty", "empty2")
 def _empty(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     return at.add("garbage", [], at.results(equation))
+
+
+@functools.lru_cache(maxsize=64)
+def _is_partitionable(context: Any) -> bool:
+    """The one flag that an equation remembers and that changes its values."""
+    with context.manager:
+        return jax.threefry_partitionable.value
 
 
 @rule(ANY_OTHER)
@@ -56,20 +70,25 @@ def pure(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
         k: None if k in ("sharding", "out_sharding") else v for k, v in equation.params.items()
     }
     dtypes = [getattr(var.aval, "dtype", None) for var in equation.invars]
-    keys = tuple(d._impl if d is not None and is_key(d) else None for d in dtypes)
+    keys = tuple(key_implementation(d) if d is not None and is_key(d) else None for d in dtypes)
+
+    partitionable = _is_partitionable(equation.ctx)
 
     def compute(*values: Any) -> list[Any]:
         typed = [
             jax.random.wrap_key_data(value, impl=impl) if impl else value
             for value, impl in zip(values, keys, strict=True)
         ]
-        results = primitive.bind(*typed, **params)
+        with jax.threefry_partitionable(partitionable):
+            results = primitive.bind(*typed, **params)
         results = results if primitive.multiple_results else [results]
         return [jax.random.key_data(r) if is_key(r.dtype) else r for r in results]
 
     keyed = any(keys) or any(is_key(getattr(v.aval, "dtype", bool)) for v in equation.outvars)
     name = f"{primitive.name} of keys" if keyed else primitive.name
-    identity = (primitive, tuple(params.items()), keys)
+    identity: tuple[Hashable, ...] = (primitive, tuple(params.items()), keys, partitionable)
+    if not is_jaxs_own(primitive) or any(map(inspect.isfunction, params.values())):
+        identity += (object(),)  # Its rules may be edited, so it shares no executable.
     outputs = at.results(equation)
     return at.add(name, args, outputs, params=params, compute=compute, identity=identity)
 
@@ -93,7 +112,7 @@ def _generator(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
 @rule("random_bits")
 def _random_bits(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     key = equation.invars[0].aval
-    impl, params = key.dtype._impl, equation.params
+    impl, params = key_implementation(key.dtype), equation.params
     if impl.name in _CHIP_KEYS:
         if impl.name == "pallas_tpu":
             _on_chip(at, "prng_seed", args, [])
@@ -109,7 +128,7 @@ def _random_bits(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]
 
 @rule("random_fold_in")
 def _fold_in(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
-    if equation.invars[0].aval.dtype._impl.name not in _CHIP_KEYS:
+    if key_implementation(equation.invars[0].aval.dtype).name not in _CHIP_KEYS:
         return pure(at, equation, args)
 
     def mix(data: Any, message: Any) -> Any:

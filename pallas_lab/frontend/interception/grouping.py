@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from jax._src import core as jax_core
-
 from pallas_lab.frontend.conversion.converter import variable
+from pallas_lab.frontend.private_jax import jax_core
 from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, equations
 
 # Stands for a whole jaxpr, which the simulator runs. It takes the jaxpr's constants first.

@@ -8,26 +8,27 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax._src import config as jax_config
-from jax._src import core as jax_core
-from jax._src import source_info_util
-from jax._src.interpreters import mlir, pxla
-from jax._src.pallas import core as pallas_core
-from jax._src.pallas import mpmd, pallas_call
 from jax.experimental import io_callback
 from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import is_key, variable
 from pallas_lab.frontend.interception.grouping import grouped, together_p
+from pallas_lab.frontend.patches import Patches
+from pallas_lab.frontend.private_jax import (
+    Point,
+    jax_config,
+    jax_core,
+    key_implementation,
+    mlir,
+    source_info_util,
+)
 from pallas_lab.frontend.tracing.chip_identity import as_chip
-from pallas_lab.frontend.tracing.jit_options import without_tpu_options
 from pallas_lab.frontend.tracing.ref_names import noting_names
 from pallas_lab.frontend.tracing.tracer import (
     Traced,
@@ -49,8 +50,19 @@ Watcher = Callable[[Any, Callable[[], Any] | None], object]
 _START_SECONDS = 10
 _OUTSIDE_EFFECTS = "IOEffect", "OrderedIOEffect", "DebugEffect", "OrderedDebugEffect"
 
-_LOWERED = (pallas_call.pallas_call_p, mpmd.mpmd_map_p)
-_BOUND = (*_LOWERED, *([pallas_core.core_map_p] if hasattr(pallas_core, "core_map_p") else ()))  # type: ignore[attr-defined]
+_FOR_THE_CPU = "xla_cpu_", "xla_dump_", "xla_allow_excess_precision"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Block:
+    topology: Topology
+    handle: Handler
+    after_program: Watcher
+
+
+_patches = Patches[_Block]()
+# For each program with a callback: its block, and whether it donates (None: it cannot be rerun).
+_programs: weakref.WeakKeyDictionary[Any, tuple[_Block, bool | None]] = weakref.WeakKeyDictionary()
 
 
 def _stacked(aval: Any, count: int) -> jax.ShapeDtypeStruct:
@@ -69,7 +81,11 @@ def _plain(aval: Any) -> Any:
 
 
 def _typed(data: Any, aval: Any) -> Any:
-    return jax.random.wrap_key_data(data, impl=aval.dtype._impl) if is_key(aval.dtype) else data
+    return (
+        jax.random.wrap_key_data(data, impl=key_implementation(aval.dtype))
+        if is_key(aval.dtype)
+        else data
+    )
 
 
 def _untyped(value: Any) -> Any:
@@ -99,7 +115,7 @@ def _trace_call(primitive: Any, params: Any, ctx: Any, mesh: Any, topology: Topo
     shapes = [_stacked(aval, mesh.size if mesh else 1) for aval in ctx.avals_in]
     function.__name__ = "<lambda>"  # The run takes the kernel's name.
     with no_mesh(), jax_core.set_current_trace(jax_core.eval_trace), _no_axes():
-        return trace(function, shapes, topology, reuse=False)
+        return trace(function, shapes, topology)
 
 
 @contextlib.contextmanager
@@ -148,7 +164,10 @@ def _manual_mesh(context: Any) -> Any:
     return context.mesh if getattr(context, "manual_axes", None) else None
 
 
-def _lower_jaxpr(lower: Callable[..., Any], ctx: Any, jaxpr: Any, *args: Any, **more: Any) -> Any:
+@_patches.wraps("jaxpr lowering")
+def _lower_jaxpr(
+    _: _Block, lower: Callable[..., Any], ctx: Any, jaxpr: Any, *args: Any, **more: Any
+) -> Any:
     mesh = _manual_mesh(ctx.axis_context)
     manual = mesh is not None and set(ctx.axis_context.manual_axes) == set(mesh.axis_names)
     if "cpu" in ctx.platforms:
@@ -156,9 +175,10 @@ def _lower_jaxpr(lower: Callable[..., Any], ctx: Any, jaxpr: Any, *args: Any, **
     return lower(ctx, jaxpr, *args, **more)
 
 
-def _lower(
-    primitive: Any, topology: Topology, handle: Handler, ctx: Any, *args: Any, **params: Any
-) -> Any:
+def _lower(primitive: Any, ctx: Any, *args: Any, **params: Any) -> Any:
+    if (block := _patches.state) is None:
+        return mlir._lowerings[primitive].rule(ctx, *args, **params)
+    topology, handle = block.topology, block.handle
     context = ctx.module_context.axis_context
     mesh = _manual_mesh(context)
     if mesh is not None and set(context.manual_axes) != set(mesh.axis_names):
@@ -203,79 +223,92 @@ def _lower(
         return mlir.lower_fun(call, multiple_results=True)(ctx.replace(avals_in=plain), *args)
 
 
-def _bind_for_tpu(bind: Callable[..., Any], *args: Any, **params: Any) -> Any:
+mlir.register_lowering(together_p, functools.partial(_lower, together_p), cacheable=False)
+
+
+@_patches.replaces("kernel lowering")
+def _kernel_lowering(point: Point, _: object) -> Any:
+    return dataclasses.replace(
+        mlir._lowerings[point.key], rule=functools.partial(_lower, point.key)
+    )
+
+
+@_patches.replaces("kernel lowering cache")
+def _never_cached(*_: object) -> bool:
+    """Each call needs a callback of its own, to be found on its own line."""
+    return True
+
+
+@_patches.wraps("kernel call")
+def _bind_for_tpu(_: _Block, bind: Callable[..., Any], *args: Any, **params: Any) -> Any:
     return bind(*args, **(params | {"interpret": False}))
 
 
-def _choose_for_tpu(choose: Callable[..., Any], *args: Any, **branches: Any) -> Any:
+@_patches.wraps("platform branch")
+def _choose_for_tpu(_: _Block, choose: Callable[..., Any], *args: Any, **branches: Any) -> Any:
     if "tpu" in branches and "mosaic" not in branches:
         return branches["tpu"](*args)
     return choose(*args, **branches)
+
+
+@_patches.wraps("compile options")
+def _options_for_cpu(
+    _: _Block, get: Callable[..., Any], *args: Any, env_options_overrides: Any = None, **others: Any
+) -> Any:
+    """The CPU's compiler is not given XLA's flags for the TPU, which it would refuse."""
+    given = (env_options_overrides or {}).items()
+    kept = {k: v for k, v in given if not k.startswith("xla_") or k.startswith(_FOR_THE_CPU)}
+    return get(*args, **(others | {"env_options_overrides": kept}))
+
+
+@_patches.wraps("new executable")
+def _note_program(
+    block: _Block, create: Callable[..., None], program: Any, *args: Any, **options: Any
+) -> None:
+    create(program, *args, **options)
+    if program.has_host_callbacks:
+        given = inspect.signature(create).bind(program, *args, **options).arguments
+        effects = [*given["unordered_effects"], *given["ordered_effects"]]
+        donates = None
+        if not program.mut and not any(type(e).__name__ in _OUTSIDE_EFFECTS for e in effects):
+            donates = program.xla_executable.get_compiled_memory_stats().alias_size_in_bytes > 0
+        _programs[program] = block, donates
+        # JAX keeps a program with effects off its C++ path, which would pass `_watch` by.
+        program.has_unordered_effects = True
 
 
 def _copies(args: Sequence[Any]) -> list[Any]:
     return [jax.device_put(a, may_alias=False) if isinstance(a, jax.Array) else a for a in args]
 
 
-def _watch_programs(after: Watcher) -> contextlib.AbstractContextManager[Any]:
-    """Calls `after` for each program that has a callback in it."""
-    create, execute = pxla.ExecuteReplicated.__init__, pxla.ExecuteReplicated.__call__
-    repeatable: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # If it donates.
+@_patches.wraps("executable call")
+def _watch(_: _Block, execute: Callable[..., Any], program: Any, *args: Any) -> Any:
+    if program not in _programs:
+        return execute(program, *args)
+    block, donates = _programs[program]
+    keep = _copies if donates else list
+    kept = keep(args)
 
-    def created(program: Any, *args: Any, **options: Any) -> None:
-        create(program, *args, **options)
-        if program.has_host_callbacks:
-            given = inspect.signature(create).bind(program, *args, **options).arguments
-            effects = [*given["unordered_effects"], *given["ordered_effects"]]
-            if not program.mut and not any(type(e).__name__ in _OUTSIDE_EFFECTS for e in effects):
-                memory = program.xla_executable.get_compiled_memory_stats()
-                repeatable[program] = memory.alias_size_in_bytes > 0
-            # JAX keeps a program with effects off its C++ path, which would pass `watched` by.
-            program.has_unordered_effects = True
+    def run(*values: Any) -> Any:
+        results = execute(program, *values)
+        jax.effects_barrier()
+        return jax.block_until_ready(results)
 
-    def watched(program: Any, *args: Any) -> Any:
-        if not program.has_unordered_effects:
-            return execute(program, *args)
-        keep = _copies if repeatable.get(program) else list
-        kept = keep(args)
-
-        def run(*values: Any) -> Any:
-            results = execute(program, *values)
-            jax.effects_barrier()
-            return jax.block_until_ready(results)
-
-        results = run(*args)
-        after(results, (lambda: run(*keep(kept))) if program in repeatable else None)
-        return results
-
-    return mock.patch.multiple(pxla.ExecuteReplicated, __init__=created, __call__=watched)
+    results = run(*args)
+    block.after_program(results, None if donates is None else lambda: run(*keep(kept)))
+    return results
 
 
 @contextlib.contextmanager
 def intercepted(
     topology: Topology, handle: Handler, after_program: Watcher = lambda *_: None
 ) -> Iterator[None]:
-    """Inside, each kernel call goes to `handle`. Nothing compiled inside is reused outside."""
-    rules = mlir._platform_specific_lowerings["cpu"]
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(rules))
-        for primitive in (*_LOWERED, together_p):
-            rule = functools.partial(_lower, primitive, topology, handle)
-            mlir.register_lowering(primitive, rule, platform="cpu", cacheable=False)
-        for primitive in _BOUND:
-            bind = functools.partial(_bind_for_tpu, primitive.bind)
-            stack.enter_context(mock.patch.object(primitive, "bind", bind))
-        lower = functools.partial(_lower_jaxpr, mlir.jaxpr_subcomp)
-        choose = functools.partial(_choose_for_tpu, lax.platform_dependent)
-        for context in (
-            mock.patch.object(mlir, "jaxpr_subcomp", lower),
-            mock.patch.object(lax, "platform_dependent", choose),
-            _watch_programs(after_program),
-            without_tpu_options(),
-            as_chip(topology),
-            noting_names(),
-            plain_pipelines(),
-            fresh_caches(),
-        ):
-            stack.enter_context(context)
+    """Inside, this thread's kernel calls go to `handle`. Nothing compiled is reused outside."""
+    with (
+        _patches.applied(_Block(topology, handle, after_program)),
+        as_chip(topology),
+        noting_names(),
+        plain_pipelines(),
+        fresh_caches(),
+    ):
         yield

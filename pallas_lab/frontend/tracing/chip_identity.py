@@ -9,54 +9,58 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax._src import xla_bridge
-from jax._src.pallas.mosaic import tpu_info
 
+from pallas_lab.frontend.patches import Patches
+from pallas_lab.frontend.private_jax import Point, xla_bridge
 from pallas_lab.frontend.tracing.sources import is_authors
 from pallas_lab.topology import Topology
 
-_JAX_TEST_HELPERS = os.path.join(os.path.dirname(jax.__file__), "_src", "test_util.py")
-_MISSING = object()
-_lock = threading.Lock()
-_topologies: list[Topology] = []
-_undo: list[tuple[Any, str, Any]] = []
+_PRIVATE = os.path.join(os.path.dirname(jax.__file__), "_src")
+# Parts of JAX that ask for the author: its test helpers, and a TensorCoreMesh with no core count.
+_ASK_FOR_THE_AUTHOR = (
+    os.path.join(_PRIVATE, "test_util.py"),
+    os.path.join(_PRIVATE, "pallas", "mosaic", "core.py"),
+)
+_patches = Patches[Topology]()
+# JAX caches `get_tpu_info()`, so the chip must be part of its keys.
+_chip_in_keys = jax.make_user_context(default_value=None)
 
 
 def _pretended() -> Topology | None:
     """The slice to describe to the caller of the function that calls this."""
+    if (topology := _patches.state) is None:
+        return None
     file = sys._getframe(2).f_code.co_filename
-    told = is_authors(file) or file == _JAX_TEST_HELPERS
-    return next(reversed(_topologies), None) if told else None
+    return topology if is_authors(file) or file in _ASK_FOR_THE_AUTHOR else None
 
 
-def _attribute(owner: type, name: str, answer: Callable[[Topology, Any], Any]) -> property:
-    true = vars(owner).get(name)
-
+@_patches.replaces("platform")
+@_patches.replaces("device")
+def _attribute(point: Point, true: Any) -> property:
     def get(instance: Any) -> Any:
         if topology := _pretended():
-            return answer(topology, instance)
+            return _answer(topology, instance, point.key)
         if true is None:
-            raise AttributeError(name)  # A real chip's attribute then comes from `__getattr__`.
-        return true.__get__(instance, owner)
+            raise AttributeError(point.key)  # A real chip's then comes from `__getattr__`.
+        return true.__get__(instance, point.owner)
 
     return property(get)
 
 
-def _of_stand_in(name: str) -> Callable[[Topology, Any], Any]:
-    def answer(topology: Topology, device: Any) -> Any:
-        if device.platform == "tpu":
-            raise AttributeError(name)
-        return getattr(topology.devices[device.id % len(topology.devices)], name)
+def _answer(topology: Topology, device: Any, name: str) -> Any:
+    if name == "platform":
+        return "tpu"
+    if name in ("coords", "core_on_chip") and device.platform == "tpu":
+        raise AttributeError(name)
+    return getattr(topology.devices[device.id % len(topology.devices)], name)
 
-    return answer
 
-
-def _taking_tpu(function: Callable[..., Any]) -> Callable[..., Any]:
+@_patches.replaces("device lists")
+def _taking_tpu(_: Point, function: Callable[..., Any]) -> Callable[..., Any]:
     """Where there is no TPU, `jax.devices("tpu")` and its like give the CPU's answer."""
 
     @functools.wraps(function)
@@ -69,49 +73,23 @@ def _taking_tpu(function: Callable[..., Any]) -> Callable[..., Any]:
     return ask
 
 
-def _default_backend() -> str:
-    return "tpu" if _pretended() else xla_bridge.default_backend()
+@_patches.replaces("default backend")
+def _default_backend(_: Point, true: Callable[[], str]) -> Callable[[], str]:
+    return lambda: "tpu" if _pretended() else true()
 
 
-@functools.cache
-def _replacements() -> list[tuple[Any, str, Any]]:
-    device, client = jax.Device, xla_bridge.xla_client.Client
-    answers: list[tuple[type, str, Callable[[Topology, Any], Any]]] = [
-        (client, "platform", lambda *_: "tpu"),
-        (device, "platform", lambda *_: "tpu"),
-        (device, "device_kind", lambda topology, _: topology.generation.device_kind),
-        (device, "num_cores", lambda topology, _: topology.generation.cores_per_device),
-        *((device, name, _of_stand_in(name)) for name in ("coords", "core_on_chip")),
-    ]
-    pallas = sys.modules[tpu_info.TpuInfo.__module__]  # JAX 0.12 moved it.
-    counts = "devices", "local_devices", "device_count", "local_device_count"
-    return [
-        *((owner, name, _attribute(owner, name, answer)) for owner, name, answer in answers),
-        *((jax, name, _taking_tpu(getattr(jax, name))) for name in counts),
-        (jax, "default_backend", _default_backend),
-        (pallas, "get_device_kind", lambda: _topologies[-1].generation.device_kind),
-        (pallas, "get_num_device_cores", lambda: _topologies[-1].generation.cores_per_device),
-    ]
+@_patches.wraps("chip kind")
+def _chip_kind(topology: Topology, _: object) -> str:
+    return topology.generation.device_kind
+
+
+@_patches.wraps("chip cores")
+def _chip_cores(topology: Topology, _: object) -> int:
+    return topology.generation.cores_per_device
 
 
 @contextlib.contextmanager
 def as_chip(topology: Topology) -> Iterator[None]:
     """Inside, `pltpu.get_tpu_info()` and JAX's devices describe the topology's chip."""
-    with _lock:
-        _topologies.append(topology)
-        if len(_topologies) == 1:
-            for owner, name, replacement in _replacements():
-                _undo.append((owner, name, vars(owner).get(name, _MISSING)))
-                setattr(owner, name, replacement)
-    try:
+    with _patches.applied(topology), _chip_in_keys(topology.generation.name):
         yield
-    finally:
-        with _lock:
-            while len(_topologies) == 1 and _undo:
-                owner, name, before = _undo.pop()
-                if before is _MISSING:
-                    delattr(owner, name)
-                else:
-                    setattr(owner, name, before)
-            # Blocks in different threads may end in any order.
-            del _topologies[max(n for n, each in enumerate(_topologies) if each is topology)]

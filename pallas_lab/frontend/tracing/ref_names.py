@@ -1,37 +1,30 @@
 """Names for the refs that a kernel takes as `*args`, from the variables that it unpacks them to."""
 
-import collections
 import contextlib
-import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
-from unittest import mock
 
-from jax._src import source_info_util
-from jax._src.interpreters import partial_eval
-from jax._src.pallas import primitives as pallas_primitives
-from jax._src.pallas.mosaic import primitives as tpu_primitives
-from jax._src.state import primitives as state_primitives
-from jax._src.state.types import AbstractRef
+import cachetools
 
+from pallas_lab.frontend.patches import Patches
+from pallas_lab.frontend.private_jax import (
+    partial_eval,
+    source_info_util,
+    state_types,
+)
 from pallas_lab.frontend.tracing.sources import is_authors
 
 # Else JAX would give the wrappers below as the line of every operation that they pass on.
 source_info_util.register_exclusion(__file__)
 
-_WATCHED = (
-    state_primitives.get_p,
-    state_primitives.swap_p,
-    tpu_primitives.dma_start_p,
-    pallas_primitives.semaphore_signal_p,
-    pallas_primitives.semaphore_wait_p,
-)
-_KEPT_NAMES = 1 << 14
+_patches = Patches[bool]()
 # JAX's variables cannot be weakly referenced, so the oldest are dropped.
-_names: collections.OrderedDict[Any, str] = collections.OrderedDict()
+_names = cachetools.FIFOCache[Any, str](1 << 14)
+_changing_names = threading.Lock()
 
 
 def _local_name(tracer: Any) -> str:
@@ -46,25 +39,20 @@ def _local_name(tracer: Any) -> str:
     return found
 
 
-def _bind(bind: Callable[..., Any], *args: Any, **params: Any) -> Any:
+@_patches.wraps("use of a ref")
+def _bind(_: bool, bind: Callable[..., Any], *args: Any, **params: Any) -> Any:
     for arg in args:
         traced = isinstance(arg, partial_eval.DynamicJaxprTracer)
-        if traced and isinstance(arg.aval, AbstractRef) and arg.val not in _names:
-            _names[arg.val] = _local_name(arg)
-            if len(_names) > _KEPT_NAMES:
-                _names.popitem(last=False)
+        if traced and isinstance(arg.aval, state_types.AbstractRef) and arg.val not in _names:
+            name = _local_name(arg)
+            with _changing_names:
+                _names[arg.val] = name
     return bind(*args, **params)
 
 
-@contextlib.contextmanager
-def noting_names() -> Iterator[None]:
+def noting_names() -> contextlib.AbstractContextManager[None]:
     """Inside, the first use of each ref notes what the author calls it."""
-    with contextlib.ExitStack() as stack:
-        for primitive in _WATCHED:
-            if "bind" not in vars(primitive):
-                noting = functools.partial(_bind, primitive.bind)
-                stack.enter_context(mock.patch.object(primitive, "bind", noting))
-        yield
+    return _patches.applied(True)
 
 
 def name_of(var: Any, declared: str | None) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from pallas_lab.frontend.private_jax import PIPELINE_STAGES, pipeline
 from pallas_lab.program.ir import Frame
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
@@ -51,10 +52,10 @@ def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...
     return (*found, *(frame for frame in enclosing if frame not in found))
 
 
-def helpers(equation: Any) -> set[str]:
-    """Names of the functions of JAX's inner pipeline through which an equation was made."""
-    pipeline = os.path.join("mosaic", "pipeline.py")
-    return {code.co_name for code, _ in _stack(equation) if code.co_filename.endswith(pipeline)}
+def pipeline_stage(equation: Any) -> str:
+    """`fetch`, `write-back` or `end` if that part of `emit_pipeline` made the equation."""
+    codes = (code for code, _ in _stack(equation) if code.co_filename == pipeline.__file__)
+    return next(filter(None, map(PIPELINE_STAGES.get, codes)), "")
 
 
 def definition(jaxpr: Any) -> Frame | None:

@@ -1,32 +1,30 @@
 """Traces a function for a TPU that need not be there."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
 import inspect
 import itertools
+import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+import cachetools
 import jax
 import numpy as np
-from jax._src import config as jax_config
-from jax._src import core as jax_core
-from jax._src import mesh as jax_mesh
-from jax._src.lib import xla_client
 from jax.sharding import AbstractDevice, AbstractMesh, Mesh
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.fingerprint import fingerprint
+from pallas_lab.frontend.private_jax import jax_config, jax_core, jax_mesh, xla_client
 from pallas_lab.frontend.tracing.chip_identity import as_chip
+from pallas_lab.frontend.tracing.content import Content, content_of
 from pallas_lab.frontend.tracing.jit_options import collected_options
 from pallas_lab.frontend.tracing.ref_names import noting_names
 from pallas_lab.topology import Topology, resolve
 
 KERNEL_CALLS = ("pallas_call", "mpmd_map", "core_map")
-_KEPT_TRACES = 32
-_traces: collections.OrderedDict[Hashable, "Traced"] = collections.OrderedDict()
+_traces = cachetools.LRUCache[Hashable, tuple[Content, "Traced"]](32)
+_changing_traces = threading.Lock()
 # Part of the key of every JAX cache: a new value makes JAX trace the author's functions again.
 _edition = jax.make_user_context(default_value=0)
 _editions = itertools.count(1)
@@ -44,7 +42,7 @@ class Traced:
       arg_names: One for each flat argument.
       out_tree: Rebuilds the result from the flat outputs.
       name: The function's name.
-      derived: What later stages made of this trace. It lasts as long as the trace is reused.
+      derived: What later stages made of this trace. Traces with the same content share it.
       compiler_options: Those that the function gives to `jax.jit`.
     """
 
@@ -157,16 +155,15 @@ def _arg_names(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[str, ...]:
     )
 
 
-def _type_of(leaf: Any, name: str) -> Any:
+def _check_type(leaf: Any, name: str) -> None:
     if isinstance(leaf, jax.core.Tracer):
         raise PallasLabError(
             f"Argument {name} is being traced. Call Pallas Lab outside jax.jit and jax.grad, "
             "or put the existing code inside `with lab.simulating(...)`."
         )
     try:
-        if isinstance(leaf, jax.ShapeDtypeStruct):
-            return jax_core.shaped_abstractify(leaf)
-        return jax.typeof(leaf)
+        if not isinstance(leaf, jax.ShapeDtypeStruct):
+            jax.typeof(leaf)
     except TypeError:
         raise PallasLabError(
             f"Argument {name} is a {type(leaf).__name__}, not an array or a number. "
@@ -236,10 +233,8 @@ def trace(
     fn: Callable[..., Any],
     args: Sequence[Any],
     topology: Topology | str | None = None,
-    *,
-    reuse: bool = True,
 ) -> Traced:
-    """Traces `fn(*args)`, or reuses the last trace if nothing that `fn` reaches has changed."""
+    """Traces `fn(*args)` afresh, since only running it shows what it now depends on."""
     if not callable(fn):
         raise PallasLabError(
             f"The first argument must be a function, not a {type(fn).__name__}. "
@@ -247,18 +242,13 @@ def trace(
         )
     if topology is not None:
         topology = resolve(topology)
-    leaves, tree = jax.tree.flatten(tuple(args))
+    leaves = jax.tree.leaves(tuple(args))
     names = _arg_names(fn, args)
-    types = tuple(map(_type_of, leaves, names))
+    for leaf, name in zip(leaves, names, strict=True):
+        _check_type(leaf, name)
     shardings = tuple(getattr(leaf, "sharding", None) for leaf in leaves)
     placed = (s.mesh for s in shardings if isinstance(s, jax.sharding.NamedSharding))
     mesh = ambient_mesh() or next((m for m in placed if not m.empty), None)
-
-    content = fingerprint(fn) if reuse else None
-    key = (content, tree, types, shardings, topology, mesh, jax_config.trace_context())
-    if content is not None and key in _traces:
-        _traces.move_to_end(key)
-        return dataclasses.replace(_traces[key], args=tuple(leaves))
 
     stand_ins = jax.tree.map(_without_values, tuple(args))
     guess = _topology_for(topology, mesh)
@@ -268,8 +258,16 @@ def trace(
     if chosen.generation != guess.generation:  # Code outside the shard_map saw the wrong chip.
         closed, out_tree, options = _make_jaxpr(fn, stand_ins, chosen, mesh)
     traced = Traced(closed, chosen, found, (), names, out_tree, _name(fn, closed), {}, options)
-    if content is not None:
-        _traces[key] = traced
-        if len(_traces) > _KEPT_TRACES:
-            _traces.popitem(last=False)
-    return dataclasses.replace(traced, args=tuple(leaves))
+    return dataclasses.replace(_earlier(traced, shardings), args=tuple(leaves))
+
+
+def _earlier(traced: Traced, shardings: Hashable) -> Traced:
+    """A trace with the same content, so that what was derived from it serves again."""
+    if (content := content_of(traced.closed_jaxpr)) is None:
+        return traced
+    around = traced.topology, traced.mesh, traced.arg_names, traced.out_tree, traced.name
+    key = content.key, around, shardings, str(traced.compiler_options)
+    with _changing_traces:
+        if (known := _traces.get(key)) is None or not known[0].is_intact():
+            known = _traces[key] = content, traced
+    return known[1]

@@ -1,0 +1,150 @@
+"""What a traced program contains, as a key for the stages after tracing.
+
+Whatever cannot be compared by value, such as a callback or a closed-over ref, leaves the program
+with no key, and nothing is reused for it.
+"""
+
+import dataclasses
+import enum
+import hashlib
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from pallas_lab.frontend.private_jax import is_jaxs_own, jax_core
+from pallas_lab.frontend.tracing import ref_names, sources
+
+_VALUES = (
+    *(int, str, bytes, type(None), np.dtype, enum.Enum, type, jax.tree_util.PyTreeDef),
+    *(jax.sharding.Mesh, jax.sharding.AbstractMesh, jax.sharding.Sharding, jax.P),
+    jax_core.AbstractValue,
+)
+# Rules for differentiation and batching, which are over by the end of tracing.
+_SPENT = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "policy"}
+_PLACEHOLDERS = ("UnspecifiedValue", "_DynamicGridDim", "DynamicGridDim")
+
+
+class _NoKeyError(Exception):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Content:
+    """Attributes:
+    key: Equal for programs that compute the same, under the same names, on the same lines.
+    arrays: Its constants, which their owner may yet change in place.
+    """
+
+    key: Hashable
+    arrays: Sequence[Any]
+    digests: tuple[bytes, ...]
+
+    def is_intact(self) -> bool:
+        return tuple(map(_digest, self.arrays)) == self.digests
+
+
+def settings() -> Hashable:
+    """JAX's flags as this thread sees them. Several change values after tracing."""
+    return str(list(jax.config.values.values()))
+
+
+def _digest(array: Any) -> bytes:
+    data = np.asarray(array)
+    described = f"{data.dtype.name}{data.shape}".encode()
+    return described + hashlib.sha1(data.tobytes(), usedforsecurity=False).digest()
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.key: list[Any] = []
+        self.arrays: list[Any] = []
+        self._jaxprs: dict[int, int] = {}
+
+    def value(self, value: Any) -> None:
+        self.key.append(type(value))
+        if isinstance(value, _VALUES):
+            self.key.append(value)
+        elif isinstance(value, tuple | list):
+            self._each(value)
+        elif isinstance(value, float | complex | np.generic):
+            self.key.append(repr(value))
+        elif hasattr(value, "eqns"):
+            self._jaxpr(value)
+        elif isinstance(value, Mapping):
+            self._each([part for item in value.items() for part in item])
+        elif isinstance(value, frozenset | set):
+            self._each(sorted(value, key=repr))
+        elif isinstance(value, np.ndarray) or _is_plain_array(value):
+            self.arrays.append(value)
+        elif dataclasses.is_dataclass(value):
+            self._each([getattr(value, field.name) for field in dataclasses.fields(value)])
+        elif type(value).__name__ == "FlatTree":
+            self._each([value.tree, list(value.vals)])
+        elif type(value).__name__ not in _PLACEHOLDERS:
+            raise _NoKeyError(type(value))
+
+    def _each(self, values: Sequence[Any]) -> None:
+        self.key.append(len(values))
+        for value in values:
+            self.value(value)
+
+    def _jaxpr(self, closed: Any) -> None:
+        self._each(getattr(closed, "consts", ()))
+        jaxpr, key = getattr(closed, "jaxpr", closed), self.key
+        if id(jaxpr) in self._jaxprs:
+            key.append(self._jaxprs[id(jaxpr)])
+            return
+        self._jaxprs[id(jaxpr)] = len(self._jaxprs)
+        numbers = {var: n for n, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+        info = jaxpr.debug_info
+        key += info.func_src_info, info.arg_names, len(jaxpr.constvars)
+        key += [(var.aval, ref_names.name_of(var, None)) for var in numbers]
+
+        def atoms(operands: Sequence[Any]) -> None:
+            key.append(len(operands))
+            for atom in operands:
+                if isinstance(atom, jax_core.Literal):
+                    key.append(atom.aval)
+                    self.value(atom.val)
+                else:
+                    key.append(numbers[atom])
+
+        for equation in jaxpr.eqns:
+            if not is_jaxs_own(equation.primitive):
+                raise _NoKeyError(equation.primitive)
+            where = sources.frames(equation), equation.source_info.name_stack
+            key += equation.primitive, where, equation.ctx
+            atoms(equation.invars)
+            for name, value in equation.params.items():
+                if name not in _SPENT:
+                    key.append(name)
+                    self.value(value)
+            for var in equation.outvars:
+                numbers[var] = len(key)
+                key.append(var.aval)
+        atoms(jaxpr.outvars)
+
+
+def _is_plain_array(value: Any) -> bool:
+    if type(value).__name__ == "TypedNdArray":
+        return True
+    return (
+        isinstance(value, jax.Array)
+        and not isinstance(value, jax.Ref | jax.core.Tracer)
+        and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
+        and value.is_fully_addressable
+    )
+
+
+def content_of(closed_jaxpr: Any) -> Content | None:
+    walk = _Walk()
+    try:
+        walk.value(closed_jaxpr)
+        digests = tuple(map(_digest, walk.arrays))
+        key = (*walk.key, digests, settings())
+        hash(key)
+    except (_NoKeyError, TypeError):
+        return None
+    return Content(key, walk.arrays, digests)
