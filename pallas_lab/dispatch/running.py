@@ -19,16 +19,23 @@ from pallas_lab.frontend.tracing.tracer import Traced, ambient_mesh, trace
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run
 from pallas_lab.topology import Topology
-from pallas_lab.tpu_presence import has_tpu
+from pallas_lab.topology.tpu_slice import topology_to_run_on
 
 _TARGETS = ("auto", "tpu", "simulator", "cpu")
 _ONLY_WARN = ("unsupported", "limit")
 
 
 def _attached(target: str) -> Topology | None:
-    if target == "tpu" or (target == "auto" and has_tpu() and jax.default_backend() == "tpu"):
-        return Topology.attached()
-    return None
+    return topology_to_run_on(required=target == "tpu") if target in ("auto", "tpu") else None
+
+
+def _unchecked(traced: Traced) -> Run:
+    """Stands in for the check, and says so if the chip is one on which none can be made."""
+    chip, findings = traced.topology.generation, []
+    if not chip.is_modelled:
+        message = f"nothing was checked: Pallas Lab does not model the {chip.device_kind}"
+        findings.append(Finding("unsupported", message, severity="warning"))
+    return Run(traced.name, "", "", findings=findings, finished=False)
 
 
 def _check_protocol(traced: Traced, options: Options) -> Run:
@@ -132,7 +139,7 @@ def run(
         CPU devices, with the kernels simulated. The run's `target` says which was used.
       topology: The slice to simulate. A TPU brings its own.
       check: On devices, first check the DMAs and semaphores in the simulator, and raise
-        `KernelError` on a fault.
+        `KernelError` on a fault. A chip that is not modelled runs unchecked, with a warning.
       donate: Positions of the arguments whose device memory the outputs may take.
       repeat: On devices, time this many calls, after one to warm up.
       profile: On devices, a directory for a JAX profiler trace, which XProf opens.
@@ -157,9 +164,8 @@ def run(
     if attached is None and target != "cpu":
         return execute(traced, settings)
 
-    checked = (
-        _check_protocol(traced, settings) if check else Run(traced.name, "", "", finished=False)
-    )
+    can_check = check and traced.topology.generation.is_modelled
+    checked = _check_protocol(traced, settings) if can_check else _unchecked(traced)
     key = "executable", target == "cpu", donated, settings
     if key not in traced.derived:
         if attached is not None:

@@ -15,6 +15,7 @@ class Generation:
       chips_per_host: The most that one host has. Slices of several hosts have four on each.
       dimensions: Of the ICI network.
       max_chips: In the largest slice.
+      is_modelled: False for a chip that is known only from its attached devices.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Generation:
     chips_per_host: int
     dimensions: int
     max_chips: int
+    is_modelled: bool = True
 
     @property
     def cores_per_device(self) -> int:

@@ -12,7 +12,8 @@ def resolve(topology: Topology | str | None, mesh_devices: Sequence[Any] = ()) -
     """The topology given, else the one that the mesh came from, else the smallest v5e that fits.
 
     Raises:
-      PallasLabError: The mesh is too large for the topology, or was made for another.
+      PallasLabError: The mesh is too large for the topology, or was made for another; or the
+        chip is not modelled.
     """
     devices = list(mesh_devices)
     if isinstance(topology, str):
@@ -23,6 +24,7 @@ def resolve(topology: Topology | str | None, mesh_devices: Sequence[Any] = ()) -
         raise PallasLabError(
             f"topology takes a Topology or a name such as 'v5e:2x4', not {topology!r}."
         )
+    topology.check_modelled()
     topology.positions(devices)
     return topology
 

@@ -14,7 +14,7 @@ from pallas_lab.errors import PallasLabError
 from pallas_lab.text import plural
 from pallas_lab.topology import meshes, names
 from pallas_lab.topology.devices import Chip, StandInDevice, number_of
-from pallas_lab.topology.generations import generation_of_kind
+from pallas_lab.topology.generations import Generation, generation_of_kind
 from pallas_lab.tpu_presence import has_tpu
 
 MAX_CHIPS = 65_536
@@ -35,7 +35,10 @@ class Topology:
     """
 
     def __init__(self, name: str, *, slices: int = 1) -> None:
-        self.generation, self.shape = names.parse(name)
+        self._lay_out(*names.parse(name), slices)
+
+    def _lay_out(self, generation: Generation, shape: tuple[int, ...], slices: int) -> None:
+        self.generation, self.shape = generation, shape
         most = MAX_CHIPS // math.prod(self.shape)
         if isinstance(slices, bool) or not isinstance(slices, int) or not 1 <= slices <= most:
             raise PallasLabError(f"slices must be a whole number from 1 to {most}, not {slices!r}.")
@@ -43,14 +46,14 @@ class Topology:
         self.slices = slices
         self.wraparound = self.generation.wraparound(self.shape)
         self._real_devices: tuple[Any, ...] = ()
+        self._only_runs = False
         self._routes: dict[tuple[int, int], tuple[int, ...]] = {}
 
     @classmethod
     def attached(cls) -> "Topology":
         """The TPU that this process runs on. Its meshes hold real devices."""
         instead = "Name one to simulate instead, as in Topology('v5e:2x2')."
-        # Pathways reaches its chips through a proxy, so they are on no bus of this machine.
-        if not has_tpu() and "proxy" not in (jax.config.jax_platforms or ""):
+        if not _may_have_tpu():
             raise PallasLabError(f"No TPU is attached to this machine. {instead}")
         try:
             devices = [device for device in jax.devices() if device.platform == "tpu"]
@@ -66,13 +69,11 @@ class Topology:
     @classmethod
     def of_devices(cls, devices: Sequence[Any]) -> "Topology":
         """The attached topology that consists of exactly these TPU devices."""
-        generation = generation_of_kind(devices[0].device_kind)
-        if generation is None:
-            raise PallasLabError(f"Pallas Lab does not model the {devices[0].device_kind}.")
-        coords = np.array([device.coords for device in devices])
-        shape = tuple(np.ptp(coords, axis=0) + 1)[: generation.dimensions]
-        slices = len({_slice_of(device) for device in devices})
-        topology = cls(f"{generation.name}:{names.shape_text(shape)}", slices=slices)
+        generation = generation_of_kind(devices[0].device_kind) or _unmodelled(devices)
+        extent = np.ptp([device.coords for device in devices], axis=0) + 1
+        shape = tuple(map(int, extent))[: generation.dimensions]
+        topology = cls.__new__(cls)
+        topology._lay_out(generation, shape, len({_slice_of(device) for device in devices}))
         if len(devices) != len(topology.devices):
             raise PallasLabError(
                 f"JAX sees {plural(len(devices), 'device')}, but {topology.name} has "
@@ -92,6 +93,14 @@ class Topology:
         raise PallasLabError(
             f"No v5e slice has {device_count:,} devices. Name a topology, such as 'v5p:8x8x8'."
         )
+
+    def check_modelled(self) -> None:
+        """Raises if anything but running is asked of a chip that we do not model."""
+        if not (self.generation.is_modelled or self._only_runs):
+            raise PallasLabError(
+                f"Pallas Lab does not model the {self.generation.device_kind}. lab.run runs "
+                "there, unchecked. To simulate, name another chip, as in Topology('v5e:2x2')."
+            )
 
     @property
     def is_attached(self) -> bool:
@@ -279,6 +288,37 @@ class Topology:
         slices = f", slices={self.slices}" if self.slices > 1 else ""
         text = f"Topology({self.name!r}{slices})"
         return f"<attached {text}>" if self.is_attached else text
+
+
+def _may_have_tpu() -> bool:
+    # Pathways reaches its chips through a proxy, so they are on no bus of this machine.
+    return has_tpu() or "proxy" in (jax.config.jax_platforms or "")
+
+
+def topology_to_run_on(*, required: bool) -> Topology | None:
+    """The attached TPU, modelled or not. None if JAX is using none, and none is `required`."""
+    if not required and not (_may_have_tpu() and jax.devices()[0].platform == "tpu"):
+        return None
+    topology = Topology.attached()
+    topology._only_runs = True
+    return topology
+
+
+def _unmodelled(devices: Sequence[Any]) -> Generation:
+    """As much of a generation as its devices tell, which is enough to lay a mesh on them."""
+    first = devices[0]
+    per_chip = 1 + max(device.core_on_chip for device in devices)
+    on_host = sum(device.process_index == first.process_index for device in devices)
+    return Generation(
+        name=first.device_kind.removeprefix("TPU ").replace(" ", "").lower(),
+        device_kind=first.device_kind,
+        cores_per_chip=first.num_cores * per_chip,
+        devices_per_chip=per_chip,
+        chips_per_host=on_host // per_chip,
+        dimensions=3,
+        max_chips=len(devices) // per_chip,
+        is_modelled=False,
+    )
 
 
 def _slice_of(device: Any) -> int:
