@@ -15,6 +15,7 @@ nav:
       - verifying.md
       - primitives.md
   - Making it fast:
+      - lint.md
       - compiler.md
       - timing.md
   - Many chips:

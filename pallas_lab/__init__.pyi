@@ -7,6 +7,7 @@ from .dispatch.comparing import compare as compare
 from .dispatch.compiling import compile as compile
 from .dispatch.compiling import compile_for as compile_for
 from .dispatch.compiling import compile_log as compile_log
+from .dispatch.compiling import lint as lint
 from .dispatch.estimation import estimate as estimate
 from .dispatch.interception import simulating as simulating
 from .dispatch.running import run as run

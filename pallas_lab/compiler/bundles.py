@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pallas_lab.compiler.locations import FILE_LINE, Frame, unescape
+from pallas_lab.frontend.export.mlir_locations import FILE_LINE, Frame, unescape
 
 UNITS = ("mxu", "vector", "load", "store", "scalar", "dma")
 

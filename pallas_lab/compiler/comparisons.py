@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
     from pallas_lab.compiler.report import CompileReport
 
-_MEASURES = ("bundles", "instructions", *UNITS, "spills", "vmem_bytes", "vmem_limit_bytes")
+_SIZES = ("vmem_bytes", "vmem_limit_bytes", "buffer_bytes")
+_MEASURES = ("bundles", "instructions", *UNITS, "spills", *_SIZES)
 
 
 def measures(kernel: CompiledKernel | None) -> dict[str, int | None]:
@@ -28,7 +29,7 @@ def measures(kernel: CompiledKernel | None) -> dict[str, int | None]:
         found |= {unit: sum(count.by_unit[unit] for count in kernel.lines) for unit in UNITS}
         found |= {"bundles": len(kernel.bundles), "instructions": kernel.instructions}
         found["spills"] = kernel.spills
-    return found | {"vmem_bytes": kernel.vmem_bytes, "vmem_limit_bytes": kernel.vmem_limit_bytes}
+    return found | {name: getattr(kernel, name) for name in _SIZES}
 
 
 def _frame(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], whole: Sequence[str]) -> Any:
@@ -184,11 +185,18 @@ class ChipReports(Mapping[str, "CompileReport"]):
         )
 
     def __repr__(self) -> str:
-        shown = ("bundles", "instructions", "spills", "vmem_bytes", "vmem_limit_bytes")
+        shown = (
+            "bundles",
+            "instructions",
+            "spills",
+            "buffer_bytes",
+            "vmem_bytes",
+            "vmem_limit_bytes",
+        )
         rows: list[Sequence[object]] = [
-            ("topology", "kernel", "verdict", *shown[:3], "VMEM", "limit", "")
+            ("topology", "kernel", "verdict", *shown[:3], "buffers", "VMEM", "limit", "")
         ]
         for row in self._rows():
             figures = (_figure(measure, row[measure]) for measure in shown)
             rows.append((row["topology"], row["kernel"], row["verdict"], *figures, row["error"]))
-        return table_text(rows, right=range(3, 8))
+        return table_text(rows, right=range(3, 9))

@@ -7,7 +7,7 @@ import linecache
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pallas_lab.compiler import stages, vmem
+from pallas_lab.compiler import stages
 from pallas_lab.compiler.bundles import (
     UNITS,
     Bundle,
@@ -20,6 +20,7 @@ from pallas_lab.compiler.dumps import Dump, KernelDumps
 from pallas_lab.compiler.stages import Stage
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.export.kernel_sites import KernelSite
+from pallas_lab.linter.buffers import Buffer, buffers_of, total_bytes
 from pallas_lab.results.finding import Location, file_label
 
 Parsed = TypeVar("Parsed")
@@ -181,9 +182,14 @@ class CompiledKernel:
         return sum(count.fills for count in self.lines)
 
     @functools.cached_property
-    def buffers(self) -> tuple[vmem.Buffer, ...]:
+    def buffers(self) -> tuple[Buffer, ...]:
         """Its refs in VMEM, largest first, sized from their shapes."""
-        return vmem.buffers_of(self.site) if self.site else ()
+        return buffers_of(self.site.kernel) if self.site and self.site.kernel else ()
+
+    @property
+    def buffer_bytes(self) -> int:
+        """The sum of `buffers`. The compiler adds temporaries to it."""
+        return total_bytes(self.buffers)
 
     def __repr__(self) -> str:
         return f"<CompiledKernel {self.name}>"

@@ -12,7 +12,7 @@ class LogEntry:
     """One step or warning.
 
     Attributes:
-      stage: `trace`, `lower`, `start` (of the worker), `compile` or `warning`.
+      stage: `trace`, `lower`, `lint`, `start` (of the worker), `compile` or `warning`.
       seconds: How long it took. 0 for a warning.
       cached: Whether an earlier result was reused.
     """

@@ -4,20 +4,21 @@ import collections
 import contextlib
 import dataclasses
 import os
-import re
 import threading
 import traceback
 from collections.abc import Callable
 
 import pallas_lab
 from pallas_lab.compiler import log
+from pallas_lab.compiler.recompilation import FIRST, reason_for
 from pallas_lab.frontend.interception import compile_events
+from pallas_lab.frontend.interception.jit_calls import Call
 from pallas_lab.frontend.tracing.sources import is_authors
 from pallas_lab.results.finding import Location
 
 _PACKAGE = os.path.dirname(pallas_lab.__file__) + os.sep
 _REMEMBERED_FUNCTIONS = 4096
-_FIRST = "first call"
+_REMEMBERED_CALLS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +56,7 @@ class _Pending:
     lower_seconds: float = 0.0
     explanation: str = ""
     types: str = ""
-    shardings: str = ""
+    call: Call | None = None
 
 
 class _ThreadState(threading.local):
@@ -72,7 +73,7 @@ class Monitor:
         self._subscribers: list[Callable[[Compilation], None]] = []
         self._listening = contextlib.ExitStack()
         self._thread = _ThreadState()
-        self._seen: dict[str, collections.deque[_Pending]] = {}
+        self._seen: dict[str, collections.deque[Call]] = {}
 
     def subscribe(self, subscriber: Callable[[Compilation], None]) -> None:
         if not self._subscribers:
@@ -91,31 +92,30 @@ class Monitor:
     def explained(self, text: str) -> None:
         self._thread.explanation = text
 
-    def lowering(self, name: str, types: str, shardings: str) -> None:
-        pending = self._thread.pending[_bare(name)]
-        pending.types, pending.shardings = types, shardings
+    def lowering(self, name: str, types: str) -> None:
+        self._thread.pending[_bare(name)].types = types
 
     def cache_hit(self) -> None:
         self._thread.cache_hit = True
 
-    def finished(self, stage: str, name: str, seconds: float) -> None:
+    def finished(self, stage: str, name: str, seconds: float, call: Call | None) -> None:
         state, name = self._thread, _bare(name)
         if stage == "trace":
             if len(state.pending) > _REMEMBERED_FUNCTIONS:  # Most traces are never compiled.
                 state.pending.clear()
             # JAX explains a trace when it ends, so inner functions have had their turn.
-            state.pending[name] = _Pending(seconds, explanation=state.explanation)
+            state.pending[name] = _Pending(seconds, explanation=state.explanation, call=call)
             state.explanation = ""
         elif stage == "lower":
             state.pending[name].lower_seconds = seconds
         else:
             pending, cached = state.pending.pop(name, _Pending()), state.cache_hit
-            state.cache_hit = False
+            state.cache_hit, pending.call = False, call or pending.call
             location, is_ours = _caller()
             if not is_ours:
                 reason = self._reason(name, pending)
                 times = (pending.trace_seconds, pending.lower_seconds, seconds)
-                repeat = reason != _FIRST
+                repeat = reason != FIRST
                 self._publish(
                     Compilation(
                         name, "jax", pending.types, *times, cached, repeat, reason, location
@@ -125,10 +125,10 @@ class Monitor:
     def _reason(self, name: str, now: _Pending) -> str:
         if len(self._seen) > _REMEMBERED_FUNCTIONS:
             self._seen.clear()
-        earlier = self._seen.setdefault(name, collections.deque(maxlen=64))
-        unrelated = name == "<lambda>" and "never seen function" in now.explanation
-        reason = _reason(now, [] if unrelated else list(earlier))
-        earlier.append(now)
+        earlier = self._seen.setdefault(name, collections.deque(maxlen=_REMEMBERED_CALLS))
+        call = now.call or Call(name, {("type", "the arguments"): now.types})
+        reason = reason_for(call, earlier, now.explanation)
+        earlier.append(call)
         return reason
 
     def _compiled_by_libtpu(self, name: str, steps: log.Log) -> None:
@@ -163,30 +163,6 @@ def _caller() -> tuple[Location | None, bool]:
             compile_events.__name__,
         )
     return None, is_ours
-
-
-def _reason(now: _Pending, earlier: list[_Pending]) -> str:
-    said = now.explanation
-    if "defined on the same line" in said:
-        return "a new function object from the same line: create it once, outside the loop or call"
-    if "never seen function" in said:
-        return "another function of this name, or the same one redefined" if earlier else _FIRST
-    alike = [before for before in earlier if before.types == now.types]
-    reused_lowering = bool(earlier) and not now.lower_seconds
-    resharded = alike and all(before.shardings != now.shardings for before in alike)
-    if not said and (reused_lowering or resharded):
-        return "the arguments are sharded or placed differently"
-    details = " ".join(said.partition("closest previous key:")[2].split()).replace(" * ", " ")
-    if match := re.search(r"Static\(val=(.*?)\) and before .*?Static\(val=(.*?)\), so", details):
-        return f"a static argument is now {match[1]}, and was {match[2]}"[:300]
-    # JAX 0.12 blames the types even when an earlier call had the very same ones.
-    if alike and (not details or details.startswith("different input types")):
-        return "the types are unchanged, so a static argument, a jit option or a setting changed"
-    if details:
-        return details[:300]
-    if earlier:
-        return f"different input types: now ({now.types}) and before ({earlier[-1].types})"[:300]
-    return _FIRST
 
 
 monitor = Monitor()

@@ -12,6 +12,7 @@ from pallas_lab.compiler.log import Log
 from pallas_lab.errors import KernelError, PallasLabError
 from pallas_lab.results.display import view_of
 from pallas_lab.results.finding import Finding
+from pallas_lab.text import plural
 from pallas_lab.topology import Topology
 
 if TYPE_CHECKING:
@@ -20,12 +21,12 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(repr=False, eq=False)
 class CompileReport:
-    """The result of `lab.compile`. In a notebook it displays as the compiler explorer.
+    """The result of `lab.compile` or `lab.lint`. In a notebook it displays as the explorer.
 
     Attributes:
       name: The function's.
       topology: What it was compiled for.
-      findings: Why it was rejected, or why it was not checked.
+      findings: Why it was rejected or may be, or why it was not checked.
       log: Tracing, lowering and compiling, with durations, cache hits and warnings.
       kernels: Each distinct kernel, in order of first appearance.
       checked: Whether libtpu gave a verdict.
@@ -40,16 +41,31 @@ class CompileReport:
 
     @property
     def ok(self) -> bool:
-        """Whether the TPU compiler accepted the function."""
+        """Whether there is no error. From `lab.compile`, that the TPU compiler accepted it."""
         return not any(finding.severity == "error" for finding in self.findings)
 
     @property
     def verdict(self) -> str:
-        """`compiles`, `rejected` or `not checked`."""
-        if self.ok:
-            return "compiles"
-        refused = any("kernel" in finding.details for finding in self.findings)
-        return "rejected" if self.checked or refused else "not checked"
+        """`compiles`, `rejected` or `not checked`; from `lab.lint`, `lowers` for `compiles`."""
+        if self.checked:
+            return "compiles" if self.ok else "rejected"
+        if any(f.severity == "error" and "kernel" in f.details for f in self.findings):
+            return "rejected"
+        is_whole = all(finding.kind == "compile-error" for finding in self.findings)
+        return "lowers" if self.ok and is_whole else "not checked"
+
+    @property
+    def headline(self) -> str:
+        """The verdict, and what it leaves open."""
+        parts = [self.verdict]
+        if self.verdict == "lowers" and self.findings:
+            parts = [f"lowers, with {plural(len(self.findings), 'warning')}"]
+        if self.ok and not self.kernels:
+            parts[0] += ", and calls no Pallas kernel"
+        elif self.verdict == "lowers":
+            fullest = max(self.kernels, key=lambda k: k.buffer_bytes / k.vmem_limit_bytes)
+            parts += [summaries.budget_phrase(fullest), "temporaries and layouts not checked"]
+        return "; ".join(parts)
 
     def raise_on_error(self) -> "CompileReport":
         """Raises `KernelError` unless `ok`, and otherwise returns this report."""
@@ -95,8 +111,8 @@ class CompileReport:
         return self._view()._repr_mimebundle_(**options)
 
     def __repr__(self) -> str:
-        kernels = [summaries.kernel_text(kernel) for kernel in self.kernels if self.ok]
-        title = f"{self.name} for {self.topology.name}: {self.verdict}"
-        if self.ok and not self.kernels:
-            title += ", and calls no Pallas kernel"
+        kernels = [summaries.kernel_text(k) for k in self.kernels if self.ok and self.checked]
+        if not self.checked and self.verdict != "rejected":
+            kernels = [summaries.buffers_text(kernel) for kernel in self.kernels if kernel.buffers]
+        title = f"{self.name} for {self.topology.name}: {self.headline}"
         return "\n\n".join([title, *map(str, self.findings), *kernels, repr(self.log)])

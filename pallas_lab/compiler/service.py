@@ -1,6 +1,6 @@
 """Compiles a traced function: lowering here, libtpu in the worker, and a cache over both."""
 
-import collections
+import contextlib
 import dataclasses
 import functools
 import importlib.util
@@ -8,22 +8,30 @@ import json
 import os
 import threading
 import time
+from collections.abc import Sequence
 
-from pallas_lab.compiler import diagnostics, dumps, log, stages, vmem, worker_process
+import cachetools
+
+from pallas_lab.compiler import diagnostics, dumps, log, stages, worker_process
 from pallas_lab.compiler.dumps import KernelDumps
 from pallas_lab.compiler.kernel import CompiledKernel
 from pallas_lab.compiler.log import Log, LogEntry
 from pallas_lab.compiler.report import CompileReport
-from pallas_lab.frontend.export.exporter import Export, export
+from pallas_lab.frontend.export.exporter import Export, export, lowerable
 from pallas_lab.frontend.tracing.sources import is_authors
 from pallas_lab.frontend.tracing.tracer import Traced
+from pallas_lab.linter.budgets import vmem_capacity_bytes
+from pallas_lab.linter.buffers import limit_bytes
+from pallas_lab.linter.linting import from_refusal, lint_errors, lint_findings, lowering_of
 from pallas_lab.results.finding import Finding
+from pallas_lab.text import plural
 
 TIMEOUT_SECONDS = 600.0
 # libtpu schedules a kernel before it allocates VMEM, which for huge blocks takes many minutes.
 _HOPELESS_SECONDS = 10.0
 # What lambdas and the results of `pallas_call` and `pl.kernel` call themselves.
 _NAMELESS = ("<lambda>", "wrapped", "wrapper", "function")
+_STOPPED = "Lowering could not go on after its last refusal, so there may be more."
 _CACHED_PROGRAMS = 128
 _CACHED_BYTES = 256 * 2**20
 
@@ -52,7 +60,9 @@ class _NotCompiled(Exception):
         self.finding = finding
 
 
-_outcomes: collections.OrderedDict[str, _Outcome] = collections.OrderedDict()
+_outcomes = cachetools.LRUCache[str, _Outcome](
+    _CACHED_BYTES, lambda outcome: max(outcome.held_bytes, _CACHED_BYTES // _CACHED_PROGRAMS)
+)
 _outcomes_lock = threading.Lock()
 
 
@@ -81,50 +91,101 @@ def compile_traced(
       steps: The log so far.
     """
     steps = Log(steps or ())
-    lowered = _lower(traced, steps)
-    findings, outcome, checked = [], _Outcome(), False
-    hopeless = [s.name for s in lowered.kernels if vmem.exceeds(s, lowered.vmem_capacity_bytes)]
-    if hopeless:
-        timeout_seconds = min(timeout_seconds, _HOPELESS_SECONDS)
-    if lowered.refusal:
-        findings.append(diagnostics.from_refusal(lowered.refusal, lowered.kernels, traced.topology))
-    elif not libtpu_available():
-        findings.append(_NO_LIBTPU)
+    outcome: _Outcome | None = None
+    if not libtpu_available():
+        findings = _lint(traced, steps)
+        if not _has_error(findings):
+            findings.append(_NO_LIBTPU)
+    elif (lowered := _export(traced, steps)).refusal:
+        sites = lowerable(traced).kernels
+        findings = lint_errors(traced) or [from_refusal(lowered.refusal, sites, traced.topology)]
     else:
-        try:
-            outcome, checked = _compile(traced, lowered, timeout_seconds, steps), True
-        except _NotCompiled as error:
-            findings.append(error.finding)
-    kernels = _kernels(traced, lowered, outcome, checked)
-    if hopeless and [finding.kind for finding in findings] == ["limit"]:
-        kernel = next(kernel for kernel in kernels if kernel.name == hopeless[0])
-        findings = [diagnostics.from_shapes(kernel, lowered.vmem_capacity_bytes, traced.topology)]
-    if outcome.words:
-        findings.append(_rejection(traced, lowered, outcome, kernels))
-    name = kernels[0].name if kernels and traced.name in _NAMELESS else traced.name
+        findings, outcome = _ask_compiler(traced, lowered, timeout_seconds, steps)
+    kernels = _kernels(traced, outcome)
+    if outcome and outcome.words:
+        findings.append(_rejection(traced, outcome, kernels))
+    report = _report(traced, findings, steps, kernels, checked=outcome is not None)
     for listener in list(log.listeners):
-        listener(name, steps)
-    return CompileReport(name, traced.topology, findings, steps, kernels, checked)
+        listener(report.name, steps)
+    return report
+
+
+def lint_traced(traced: Traced, *, steps: Log | None = None) -> CompileReport:
+    """The report that Pallas lowering and our own rules give. It never asks libtpu."""
+    steps = Log(steps or ())
+    findings = _lint(traced, steps)
+    return _report(traced, findings, steps, _kernels(traced, None), checked=False)
 
 
 _NO_LIBTPU = Finding(
     "unsupported",
-    "only Pallas lowering was checked, because libtpu is not installed\n"
-    "Layouts, alignment, VMEM use and machine code were not checked, and a TPU may still reject "
-    "the kernel.",
-    "Install it with `pip install 'jax[tpu]'`. It needs Linux on x86-64, but no TPU.",
+    "lint found no error, but libtpu is not installed, so the compiler has not seen this\n"
+    "Temporaries, layouts and machine code were not checked, and a TPU may still reject the "
+    "kernel.",
+    "lab.lint gives lint's answer alone. Install the compiler with `pip install 'jax[tpu]'`: it "
+    "needs Linux on x86-64, but no TPU.",
 )
 
 
-def _lower(traced: Traced, steps: Log) -> Export:
+def _has_error(findings: list[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def _report(
+    traced: Traced,
+    findings: list[Finding],
+    steps: Log,
+    kernels: list[CompiledKernel],
+    checked: bool,
+) -> CompileReport:
+    name = kernels[0].name if kernels and traced.name in _NAMELESS else traced.name
+    return CompileReport(name, traced.topology, findings, steps, kernels, checked)
+
+
+def _log_lowering(
+    steps: Log, start: float, cached: bool, refused: bool, said: Sequence[str]
+) -> None:
+    message = "refused by Pallas" if refused else "to Mosaic and StableHLO"
+    steps.append(LogEntry("lower", time.perf_counter() - start, message, cached))
+    steps += [LogEntry("warning", message=text) for text in said]
+
+
+def _lint(traced: Traced, steps: Log) -> list[Finding]:
+    start, cached = time.perf_counter(), "lowering" in traced.derived
+    lowering = lowering_of(traced)
+    _log_lowering(steps, start, cached, bool(lowering.refusals), lowering.warnings)
+    if not lowering.is_complete:
+        steps.append(LogEntry("warning", message=_STOPPED))
+    start, findings = time.perf_counter(), lint_findings(traced)
+    errors = sum(finding.severity == "error" for finding in findings)
+    message = f"{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}"
+    steps.append(LogEntry("lint", time.perf_counter() - start, message))
+    return findings
+
+
+def _export(traced: Traced, steps: Log) -> Export:
     start, cached = time.perf_counter(), "export" in traced.derived
     if not cached:
         traced.derived["export"] = export(traced)
     lowered: Export = traced.derived["export"]
-    message = "refused by Pallas" if lowered.refusal else "to Mosaic and StableHLO"
-    steps.append(LogEntry("lower", time.perf_counter() - start, message, cached))
-    steps += [LogEntry("warning", message=text) for text in lowered.warnings]
+    _log_lowering(steps, start, cached, bool(lowered.refusal), lowered.warnings)
     return lowered
+
+
+def _ask_compiler(
+    traced: Traced, lowered: Export, timeout_seconds: float, steps: Log
+) -> tuple[list[Finding], _Outcome | None]:
+    """The outcome, or why there is none."""
+    capacity = vmem_capacity_bytes(traced.topology)
+    kernels = _kernels(traced, None)
+    is_hopeless = any(kernel.buffer_bytes > capacity for kernel in kernels)
+    if is_hopeless:
+        timeout_seconds = min(timeout_seconds, _HOPELESS_SECONDS)
+    try:
+        return [], _compile(traced, lowered, timeout_seconds, steps)
+    except _NotCompiled as error:
+        was_stopped = is_hopeless and error.finding.kind == "limit"
+        return (lint_errors(traced) if was_stopped else []) or [error.finding], None
 
 
 def _compile(traced: Traced, lowered: Export, timeout_seconds: float, steps: Log) -> _Outcome:
@@ -146,7 +207,7 @@ def _compile(traced: Traced, lowered: Export, timeout_seconds: float, steps: Log
                     waited = time.perf_counter() - start - reply.answer.get("seconds", 0)
                     steps.append(LogEntry("start", waited, "the compiler's process"))
                     start += waited
-                outcome = _read(reply, lowered)
+                outcome = _read(reply, [site.name for site in lowerable(traced).kernels])
         except worker_process.WorkerLost as lost:
             steps.append(LogEntry("compile", time.perf_counter() - start, str(lost)))
             raise _NotCompiled(_loss(lost)) from None
@@ -157,16 +218,11 @@ def _compile(traced: Traced, lowered: Export, timeout_seconds: float, steps: Log
 
 
 def _remember(key: str, outcome: _Outcome) -> None:
-    with _outcomes_lock:
+    with _outcomes_lock, contextlib.suppress(ValueError):  # It alone may outgrow the cache.
         _outcomes[key] = outcome
-        _outcomes.move_to_end(key)
-        while len(_outcomes) > _CACHED_PROGRAMS or (
-            len(_outcomes) > 1 and sum(o.held_bytes for o in _outcomes.values()) > _CACHED_BYTES
-        ):
-            _outcomes.popitem(last=False)
 
 
-def _read(reply: worker_process.Reply, lowered: Export) -> _Outcome:
+def _read(reply: worker_process.Reply, names: Sequence[str]) -> _Outcome:
     if failure := reply.answer.get("failure"):
         raise _NotCompiled(
             Finding(
@@ -178,7 +234,7 @@ def _read(reply: worker_process.Reply, lowered: Export) -> _Outcome:
         )
     rejection = reply.answer.get("rejection", {})
     hlo = dumps.tidy_hlo(reply.answer.get("hlo", ""))
-    kernels = dumps.collect(reply.dumps, hlo, [site.name for site in lowered.kernels])
+    kernels = dumps.collect(reply.dumps, hlo, names)
     words = (rejection["text"] or rejection["type"]) if rejection else ""
     warnings = tuple(log.compiler_warnings(reply.output))
     return _Outcome(kernels, hlo, words, rejection.get("cause", ""), warnings)
@@ -200,37 +256,32 @@ def _loss(lost: worker_process.WorkerLost) -> Finding:
     )
 
 
-def _kernels(
-    traced: Traced, lowered: Export, outcome: _Outcome, checked: bool
-) -> list[CompiledKernel]:
-    sites = {site.name: site for site in lowered.kernels}
+def _kernels(traced: Traced, compiled: _Outcome | None) -> list[CompiledKernel]:
+    sites, outcome = {site.name: site for site in lowerable(traced).kernels}, compiled or _Outcome()
     rows = functools.partial(stages.hlo_rows, outcome.hlo, is_authors)
     hlo = stages.Stage("hlo", "hlo", rows, len(outcome.hlo)) if outcome.hlo else None
     kernels = []
     for name in dict.fromkeys([*sites, *outcome.kernels]):
         found = outcome.kernels.get(name, KernelDumps())
-        if not checked:
-            absence = "The TPU compiler did not run to the end."
+        if compiled is None:
+            absence = "This comes from the TPU compiler, which did not run, or not to the end."
         elif outcome.words:
             absence = "The compiler rejected the program before this stage."
         elif not found.calls:
             absence = "The compiler removed this kernel unchecked, because nothing uses its result."
         else:
             absence = "This libtpu left no dump of this stage under a name that we know."
-        limit = vmem.limit_bytes(sites.get(name), traced.topology, worker_process.user_flags())
-        kernels.append(CompiledKernel(name, sites.get(name), found, hlo, limit, absence))
+        site = sites.get(name)
+        limit = limit_bytes(site.kernel if site else None, traced.topology, traced.compiler_options)
+        kernels.append(CompiledKernel(name, site, found, hlo, limit, absence))
     return kernels
 
 
-def _rejection(
-    traced: Traced, lowered: Export, outcome: _Outcome, kernels: list[CompiledKernel]
-) -> Finding:
+def _rejection(traced: Traced, outcome: _Outcome, kernels: list[CompiledKernel]) -> Finding:
     kernel = diagnostics.blamed_kernel(f"{outcome.words}\n{outcome.cause}", kernels)
     overflow = diagnostics.overflow_in(outcome.words)
     if overflow is None or kernel is None:
         return diagnostics.from_rejection(outcome.words, outcome.cause, kernel, traced.topology)
     if overflow.is_total:
         kernel.vmem_bytes, kernel.vmem_limit_bytes = overflow.used_bytes, overflow.limit_bytes
-    return diagnostics.from_overflow(
-        outcome.words, overflow, kernel, lowered.vmem_capacity_bytes, traced.topology
-    )
+    return diagnostics.from_overflow(outcome.words, overflow, kernel, traced.topology)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from pallas_lab.compiler.bundles import Bundle
-from pallas_lab.compiler.locations import FILE_LINE, Frame, unescape
 from pallas_lab.errors import PallasLabError
+from pallas_lab.frontend.export.mlir_locations import FILE_LINE, Frame, unescape
 
 Row = tuple[str, Frame | None]
 

@@ -1,9 +1,11 @@
 """A compiled kernel as text."""
 
+import textwrap
 from collections.abc import Sequence
 
 from pallas_lab.compiler.bundles import UNITS
 from pallas_lab.compiler.kernel import CompiledKernel, LineCount
+from pallas_lab.linter.buffers import budget_text
 from pallas_lab.text import plural, size_text, table_text
 
 OWN_CODE = "grid loop, DMAs and other compiler code"
@@ -19,6 +21,17 @@ def heaviest(kernel: CompiledKernel, most: int) -> list[LineCount]:
 
 def short(source: str, width: int = _SOURCE_WIDTH) -> str:
     return source if len(source) <= width else f"{source[: width - 1]}…"
+
+
+def budget_phrase(kernel: CompiledKernel) -> str:
+    """`buffers take 4 of 32 MiB`."""
+    used, limit = size_text(kernel.buffer_bytes), size_text(kernel.vmem_limit_bytes)
+    return f"buffers take {used.removesuffix(limit[limit.index(' ') :])} of {limit}"
+
+
+def buffers_text(kernel: CompiledKernel) -> str:
+    table = budget_text(kernel.buffers, kernel.vmem_bytes, kernel.vmem_limit_bytes)
+    return f"{kernel.name}:\n{textwrap.indent(table, '  ')}"
 
 
 def kernel_text(kernel: CompiledKernel) -> str:

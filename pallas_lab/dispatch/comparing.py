@@ -37,12 +37,10 @@ class Comparison(Pictured):
 
     def widget(self) -> Any:
         """Both DMA schedules, with one time cursor."""
-        import ipywidgets
+        from pallas_lab.views.linked import LinkedViews  # ipywidgets is slow to import.
 
         panels = [run.widget("schedule") for run in (self.before, self.after)]
-        ipywidgets.jslink((panels[0], "cursor"), (panels[1], "cursor"))
-        labels = map(ipywidgets.Label, self._names)
-        return ipywidgets.VBox([part for pair in zip(labels, panels, strict=True) for part in pair])
+        return LinkedViews(list(zip(self._names, panels, strict=True)), "cursor")
 
     def __repr__(self) -> str:
         first, second = (

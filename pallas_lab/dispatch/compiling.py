@@ -1,4 +1,4 @@
-"""`lab.compile`, `lab.compile_for` and `lab.compile_log`."""
+"""`lab.lint`, `lab.compile`, `lab.compile_for` and `lab.compile_log`."""
 
 import numbers
 import time
@@ -10,11 +10,38 @@ from pallas_lab.compiler.comparisons import ChipReports
 from pallas_lab.compiler.log import Log, LogEntry
 from pallas_lab.compiler.report import CompileReport
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.tracing.tracer import trace
+from pallas_lab.frontend.tracing.tracer import Traced, trace
 from pallas_lab.topology import GENERATIONS, Topology, resolve
 
 if TYPE_CHECKING:
     from pallas_lab.views.compile_log import CompileLog
+
+
+def _timed_trace(
+    fn: Callable[..., Any], args: Sequence[Any], topology: Topology | str | None
+) -> tuple[Traced, Log]:
+    start = time.perf_counter()
+    traced = trace(fn, args, topology)
+    return traced, Log([LogEntry("trace", time.perf_counter() - start, "to a jaxpr")])
+
+
+def lint(
+    fn: Callable[..., Any], *args: Any, topology: Topology | str | None = None
+) -> CompileReport:
+    """Says whether `fn(*args)` will compile and fit, from Pallas lowering and our own rules.
+
+    It needs neither a TPU nor libtpu, and reports every problem at once.
+
+    Args:
+      fn: Any JAX function.
+      *args: Pytrees of arrays, scalars or `jax.ShapeDtypeStruct`s.
+      topology: The slice to check for. By default that of the function's mesh, else v5e.
+
+    Returns:
+      The report. A certain rejection is an error in it, and a likely one a warning.
+    """
+    traced, steps = _timed_trace(fn, args, topology)
+    return service.lint_traced(traced, steps=steps)
 
 
 def compile(
@@ -24,6 +51,8 @@ def compile(
     timeout_seconds: float = service.TIMEOUT_SECONDS,
 ) -> CompileReport:
     """Compiles `fn(*args)` with the real TPU compiler. No TPU is needed, and nothing runs.
+
+    Without libtpu it gives the findings of `lint`, and is never `ok`.
 
     Args:
       fn: Any JAX function. Kernels that pass `interpret=` are compiled for real all the same.
@@ -36,10 +65,8 @@ def compile(
     """
     if not isinstance(timeout_seconds, numbers.Real) or not timeout_seconds > 0:
         raise PallasLabError(f"timeout_seconds must be a positive number, not {timeout_seconds!r}.")
-    start = time.perf_counter()
-    traced = trace(fn, args, topology)
-    step = LogEntry("trace", time.perf_counter() - start, "to a jaxpr", bool(traced.derived))
-    return service.compile_traced(traced, timeout_seconds=float(timeout_seconds), steps=Log([step]))
+    traced, steps = _timed_trace(fn, args, topology)
+    return service.compile_traced(traced, timeout_seconds=float(timeout_seconds), steps=steps)
 
 
 def compile_for(

@@ -4,92 +4,22 @@ import concurrent.futures
 import contextlib
 import functools
 import itertools
-import math
+import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
-import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
+from pallas_lab.dispatch.compiling import lint
 from pallas_lab.dispatch.estimation import check_compiler, estimate
+from pallas_lab.dispatch.sweep_table import COLUMNS, Configuration, Sweep
 from pallas_lab.errors import PallasLabError
-from pallas_lab.results.display import Pictured
-from pallas_lab.text import plural, table_text, time_text
+from pallas_lab.results.finding import Finding
 from pallas_lab.topology import Topology, resolve
 
 MOST_CONFIGURATIONS = 10_000
-_COLUMNS = ("estimated_seconds", "bound", "status", "reason")
-_ROWS_SHOWN = 20
-Configuration = dict[str, Any]
-
-
-class Sweep(Pictured):
-    """Attributes:
-    table: A row for each configuration, fastest first: its values, `estimated_seconds`, `bound`,
-      `status` (`ok`, `rejected`, `faulty`, `failed` or `not run`) and the `reason` if not ok.
-    best: The fastest configuration as keyword arguments, or None if none is ok.
-    interrupted: Whether an interrupt left some configurations not run.
-    """
-
-    def __init__(
-        self,
-        configurations: list[Configuration],
-        outcomes: dict[int, Configuration],
-        interrupted: bool,
-    ) -> None:
-        blank = dict(zip(_COLUMNS, (math.nan, "", "not run", ""), strict=True))
-        rows = [values | blank | outcomes.get(n, {}) for n, values in enumerate(configurations)]
-        table = pd.DataFrame(rows).sort_values("estimated_seconds", kind="stable")
-        self._configurations = [configurations[n] for n in table.index]
-        self.table, self.interrupted = table.reset_index(drop=True), interrupted
-        self.best = self._configurations[0] if self.table["status"][0] == "ok" else None
-
-    def _rows(self) -> Iterator[tuple[str, Any]]:
-        labels = (
-            ", ".join(f"{k}={v}" for k, v in values.items()) for values in self._configurations
-        )
-        return zip(labels, self.table[list(_COLUMNS)].itertuples(), strict=True)
-
-    def plot(self) -> Any:
-        """The fastest configurations as bars."""
-        from matplotlib.figure import Figure
-
-        rows = [(label, row) for label, row in self._rows() if row.status == "ok"][:_ROWS_SHOWN]
-        axes = Figure(figsize=(8, 0.9 + 0.25 * len(rows)), layout="constrained").subplots()
-        bars = axes.barh(
-            range(len(rows)), [row.estimated_seconds * 1e6 for _, row in rows], color="#0072b2"
-        )
-        axes.bar_label(
-            bars,
-            [f"{time_text(row.estimated_seconds)}, {row.bound}" for _, row in rows],
-            padding=3,
-            fontsize=8,
-        )
-        axes.set_yticks(range(len(rows)), [label for label, _ in rows], parse_math=False)
-        axes.set_xlabel("estimated time, µs", fontsize=8)
-        axes.margins(x=0.2)
-        axes.invert_yaxis()
-        axes.tick_params(labelsize=8)
-        axes.spines[["top", "right"]].set_visible(False)
-        return axes.figure
-
-    def __repr__(self) -> str:
-        counts = ", ".join(
-            f"{count} {status}" for status, count in self.table["status"].value_counts().items()
-        )
-        rows = list(self._rows())
-        good = [
-            (label, time_text(r.estimated_seconds), f"bound by {r.bound}")
-            for label, r in rows
-            if r.status == "ok"
-        ]
-        bad = [(label, r.status, r.reason[:120]) for label, r in rows if r.status != "ok"]
-        head = (
-            f"{plural(len(rows), 'configuration')}: "
-            f"{counts}{' (interrupted)' * self.interrupted}. Times are estimates."
-        )
-        return f"{head}\n\n{table_text(good[:_ROWS_SHOWN] + bad[:_ROWS_SHOWN], right=[1])}"
 
 
 def _failure(error: BaseException) -> Configuration:
@@ -99,22 +29,36 @@ def _failure(error: BaseException) -> Configuration:
     }
 
 
+def _first_line(finding: Finding) -> str:
+    return str(finding).partition("\n")[0]
+
+
 def _try(
     make_fn: Callable[..., Any], args: Any, options: dict[str, Any], values: Configuration
 ) -> Configuration:
+    checks: list[str] = []
     try:
-        run = estimate(make_fn(**values), *args, **options)
-        for finding in run.findings:
-            if finding.severity == "error":
-                status = "rejected" if finding.kind == "compile-error" else "faulty"
-                return {"status": status, "reason": str(finding).partition("\n")[0]}
-        return {
-            "status": "ok",
-            "estimated_seconds": run.estimated_seconds,
-            "bound": run.summary().bound,
-        }
+        fn, findings = make_fn(**values), []
+        if not options["compiler"]:
+            findings = lint(fn, *args, topology=options["topology"]).findings
+            if all(finding.kind == "compile-error" for finding in findings):
+                checks.append("lint")
+        if all(finding.severity != "error" for finding in findings):
+            run = estimate(fn, *args, **options)
+            findings = [*findings, *run.findings]
+            checks += ["compiler"] * options["compiler"]
     except Exception as error:
         return _failure(error)
+    outcome: Configuration = {"checks": ", ".join(checks)}
+    if error_found := next((f for f in findings if f.severity == "error"), None):
+        status = "rejected" if error_found.kind == "compile-error" else "faulty"
+        return outcome | {"status": status, "reason": _first_line(error_found)}
+    return outcome | {
+        "status": "ok",
+        "estimated_seconds": run.estimated_seconds,
+        "bound": run.summary().bound,
+        "reason": _first_line(findings[0]) if findings else "",
+    }
 
 
 def _try_elsewhere(job: bytes, values: bytes) -> Configuration:
@@ -172,11 +116,36 @@ def _configurations(space: Any) -> list[Configuration]:
         )
     if len(found) > MOST_CONFIGURATIONS:
         raise PallasLabError(f"A sweep has at most {MOST_CONFIGURATIONS:,} configurations.")
-    if clash := [name for name in _COLUMNS if name in found[0]]:
+    if clash := [name for name in COLUMNS if name in found[0]]:
         raise PallasLabError(
             f"The table has a column {clash[0]!r} of its own. Rename that parameter."
         )
     return [dict(values) for values in found]
+
+
+@contextlib.contextmanager
+def _progress_bar(total: int, is_shown: bool) -> Iterator[Callable[[int], object]]:
+    """In a notebook it is text, since a widget would leave "model not found" in the saved file."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if not (is_shown and hasattr(shell, "kernel")):
+        with tqdm(total=total, desc="Sweeping", leave=False, disable=not is_shown) as bar:
+            yield lambda done: bar.update()
+        return
+    from IPython.display import display
+
+    def text(done: int) -> dict[str, str]:
+        return {
+            "text/plain": tqdm.format_meter(
+                done, total, time.monotonic() - start, prefix="Sweeping"
+            )
+        }
+
+    start = time.monotonic()
+    handle = display(text(0), raw=True, display_id=True)
+    try:
+        yield lambda done: handle.update(text(done), raw=True)
+    finally:
+        handle.update({"text/plain": ""}, raw=True)
 
 
 def sweep(
@@ -198,7 +167,7 @@ def sweep(
         configurations.
       *args: As for `estimate`.
       topology: As for `estimate`.
-      compiler: As for `estimate`. With the compiler, what it rejects is dropped.
+      compiler: As for `estimate`. What it rejects is dropped; without it, what `lint` does.
       executor: Spreads the work, as `ipyparallel.Client().executor()` does.
       progress: Show a progress bar.
     """
@@ -209,11 +178,11 @@ def sweep(
     if executor is not None:
         results = _spread(executor, job, configurations)
     outcomes, interrupted = {}, False
-    with tqdm(total=len(configurations), desc="Sweeping", leave=False, disable=not progress) as bar:
+    with _progress_bar(len(configurations), progress) as advance:
         try:
             for n, outcome in results:
                 outcomes[n] = outcome
-                bar.update()
+                advance(len(outcomes))
         except KeyboardInterrupt:
             interrupted = True
         finally:

@@ -50,17 +50,20 @@ NAMES = {
     "dtypes": "itemsize_bits",
     "hlo": "CustomCallOp",
     "ir": "Attribute BoolAttr RankedTensorType StringAttr SymbolTable",
-    "jax_config": "_check_vma use_emit_pipeline_primitive",
-    "jax_core": "AbstractValue Jaxpr Literal Primitive ShapedArray Var eval_context eval_jaxpr "
+    "jax_config": "_check_vma export_ignore_forward_compatibility "
+    "hlo_source_file_canonicalization_regex include_full_tracebacks_in_locations "
+    "traceback_filtering traceback_in_locations_limit use_emit_pipeline_primitive",
+    "jax_core": "JaxprEqn "
+    "AbstractValue Jaxpr Literal Primitive ShapedArray Var eval_context eval_jaxpr "
     "eval_trace extend_axis_env_nd jaxprs_in_params new_jaxpr_eqn set_current_trace top_axis_env "
     "trace_ctx",
     "jax_mesh": "empty_abstract_mesh empty_concrete_mesh get_abstract_mesh get_concrete_mesh",
     "mlir": "_lowerings _platform_specific_lowerings _uncacheable_primitives jaxpr_subcomp "
     "lower_fun register_lowering",
-    "mosaic_lowering": "LoweringException lowering_rules",
+    "mosaic_lowering": "LoweringException _uncacheable_primitives lowering_rules",
     "mpmd": "mpmd_map_p",
     "pallas_call": "pallas_call_p",
-    "pallas_core": "debug_checks_enabled",
+    "pallas_core": "BlockMapping _get_block_shape debug_checks_enabled get_interpret_effects",
     "pallas_primitives": "semaphore_signal_p semaphore_wait_p",
     "partial_eval": "DynamicJaxprTracer custom_staging_rules",
     "passmanager": "PassManager",
@@ -75,7 +78,7 @@ NAMES = {
     "state_types": "AbstractRef TransformedRef",
     "tpu_info": "TpuInfo",
     "tpu_primitives": "dma_start_p",
-    "xla_bridge": "default_backend",
+    "xla_bridge": "backends_are_initialized default_backend",
     "xla_client": "Client make_cpu_client",
 }
 
@@ -127,6 +130,11 @@ PATCH_POINTS: dict[str, list[Point]] = {
     # While tracing.
     "use of a ref": [Point(primitive, "bind") for primitive in _USE_REFS],
     "nested jit": [Point(partial_eval.custom_staging_rules, pjit.jit_p)],
+    # While lowering for a TPU.
+    "mosaic lowering cache": [
+        Point(mosaic_lowering._uncacheable_primitives, primitive)
+        for primitive in set().union(*mosaic_lowering.lowering_rules.values())
+    ],
     # Under `lab.simulating`.
     "kernel call": [Point(primitive, "bind") for primitive in (*KERNEL_PRIMITIVES, *_CORE_MAP)],
     "kernel lowering": [
@@ -177,6 +185,3 @@ def is_jaxs_own(primitive: Any) -> bool:
 def key_implementation(dtype: Any) -> Any:
     """The generator behind the dtype of a PRNG key."""
     return dtype._impl
-
-
-# For lowering and partitioning

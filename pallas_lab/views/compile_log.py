@@ -5,12 +5,13 @@ import dataclasses
 import weakref
 from typing import TYPE_CHECKING, Any
 
+from IPython.core.getipython import get_ipython
 from matplotlib.figure import Figure
 
 from pallas_lab.compiler.monitor import Compilation, monitor
 from pallas_lab.text import plural, table_text, time_text
 from pallas_lab.views.captions import captioned
-from pallas_lab.views.host import Payload, View
+from pallas_lab.views.host import Output, Payload, View
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,13 +41,36 @@ class CompileLog(View):
         self._count = self._repeats = 0
         self._seconds = 0.0
         self._widgets: weakref.WeakSet[ViewWidget] = weakref.WeakSet()
+        self._outputs: list[Output] = []
+        self._stored_count = 0
+        self._shell = get_ipython()
         monitor.subscribe(self._record)
+        if self._shell is not None:
+            self._shell.events.register("post_run_cell", self._after_cell)
 
     def stop(self) -> None:
         """Stops recording, and puts JAX's settings back once no log is left."""
+        if not self.recording:
+            return
         monitor.unsubscribe(self._record)
+        if self._shell is not None:
+            self._shell.events.unregister("post_run_cell", self._after_cell)
         self.recording = False
         self._push()
+        self._store()
+
+    def _ipython_display_(self) -> None:
+        """Its widgets hold little, so they stay connected however many views follow."""
+        self._outputs.append(Output(self))
+
+    def _after_cell(self, _result: object) -> None:
+        if self._stored_count != self._count:
+            self._store()
+
+    def _store(self) -> None:
+        self._stored_count = self._count
+        for output in self._outputs:
+            output.store()
 
     def __enter__(self) -> "CompileLog":
         return self
@@ -91,7 +115,7 @@ class CompileLog(View):
     def state(self) -> dict[str, Any]:
         rows = [_row(entry) for entry in list(self.entries)[-_ROWS_SHOWN:]]
         history = {"summary": self._summary(), "recording": self.recording, "count": self._count}
-        return {"history": {**history, "rows": rows}}
+        return {"history": {**history, "rows": rows}, "repeats_only": False}
 
     def text(self) -> str:
         latest = list(self.entries)[-_ROWS_PRINTED:]

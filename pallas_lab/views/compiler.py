@@ -9,10 +9,10 @@ import numpy as np
 
 from pallas_lab.compiler.bundles import UNITS
 from pallas_lab.compiler.kernel import CompiledKernel
-from pallas_lab.compiler.locations import Frame
 from pallas_lab.compiler.report import CompileReport
 from pallas_lab.compiler.stages import Stage
 from pallas_lab.errors import PallasLabError
+from pallas_lab.frontend.export.mlir_locations import Frame
 from pallas_lab.results.finding import file_label
 from pallas_lab.views.host import Payload, View
 
@@ -46,14 +46,17 @@ class CompilerView(View):
         return repr(self.report)
 
     def figure(self) -> "Figure | None":
-        """Nothing for a rejection, so that GitHub shows the finding's text instead."""
+        """Nothing if there is a finding, so that GitHub shows its text instead."""
         report = self.report
-        return self.figure_of(report.kernels[0]) if report.ok and report.kernels else None
+        is_clean = report.kernels and not report.findings
+        return self.figure_of(report.kernels[0]) if is_clean else None
 
     def figure_of(self, kernel: CompiledKernel) -> "Figure":
         from pallas_lab.views.compiler_figure import draw
 
-        return draw(kernel, f"{kernel.name} for {self.report.topology.name}: {self.report.verdict}")
+        return draw(
+            kernel, f"{kernel.name} for {self.report.topology.name}: {self.report.headline}"
+        )
 
     def state(self) -> dict[str, Any]:
         report = self.report
@@ -63,6 +66,9 @@ class CompilerView(View):
         places = [place for finding in report.findings for place in finding.locations]
         line = self._key((places[0].file, places[0].line)) if places else None
         stage = "bundles" if has_code else "jaxpr" if report.kernels else "log"
+        rules = {f.details.get("rule") for f in report.findings if f.kind == "compile-error"}
+        if report.kernels and not report.checked and rules <= {"vmem"}:
+            stage = "vmem"
         return {"kernel": index, "stage": stage, "line": line, "diff": False}
 
     def content(self) -> Payload:
@@ -90,6 +96,7 @@ class CompilerView(View):
         findings = [
             {
                 "kind": finding.kind,
+                "severity": finding.severity,
                 "message": finding.message,
                 "hint": finding.hint,
                 "places": [
@@ -103,6 +110,7 @@ class CompilerView(View):
             "name": report.name,
             "topology": report.topology.name,
             "verdict": report.verdict,
+            "headline": report.headline,
             "units": UNITS,
             "files": list(self._files),
             "findings": findings,
@@ -124,9 +132,9 @@ class CompilerView(View):
         site, frames = kernel.site, []
         if site:
             frames += _function_lines(kernel, site.definition) if site.definition else []
-            frames += [frame for operation in site.operations for frame in operation.frames[:1]]
-            frames += [ref.frame for ref in site.refs if ref.frame] + list(site.frames[:1])
-        places = [place for finding in self.report.findings for place in finding.locations]
+            frames += [frame for op in site.ops for frame in op.frames[:1]] + list(site.frames[:1])
+        places = [buffer.location for buffer in kernel.buffers if buffer.location]
+        places += [place for finding in self.report.findings for place in finding.locations]
         frames += [*kernel.line_counts, *((place.file, place.line) for place in places)]
         return list(dict.fromkeys(frames))
 

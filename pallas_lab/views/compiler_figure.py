@@ -18,17 +18,25 @@ _BUFFERS_NAMED = 5
 
 def draw(kernel: CompiledKernel, title: str) -> Figure:
     """Instructions per line, unit use over the bundles, and the VMEM budget."""
+    if not kernel.bundles and not kernel.utilization:
+        figure = Figure(figsize=(10, 1.9), layout="constrained")
+        figure.suptitle(title, x=0.01, ha="left", fontsize=10, parse_math=False)
+        _draw_memory(_plain(figure.subplots()), kernel)
+        return figure
     heights = (0.6 + 0.2 * max(2, min(len(kernel.lines), _LINES_SHOWN)), 1.9, 0.55)
     figure = Figure(figsize=(10, sum(heights) + 1.7), layout="constrained")
     lines, units, memory = figure.subplots(3, 1, height_ratios=heights)
     figure.suptitle(title, x=0.01, ha="left", fontsize=11, parse_math=False)
-    for axes in (lines, units, memory):
-        axes.tick_params(labelsize=8)
-        axes.spines[["top", "right"]].set_visible(False)
-    _draw_lines(lines, kernel)
-    _draw_units(units, kernel)
-    _draw_memory(memory, kernel)
+    _draw_lines(_plain(lines), kernel)
+    _draw_units(_plain(units), kernel)
+    _draw_memory(_plain(memory), kernel)
     return figure
+
+
+def _plain(axes: Axes) -> Axes:
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
 
 
 def _absent(axes: Axes, reason: str) -> None:
@@ -70,7 +78,7 @@ def _draw_units(axes: Axes, kernel: CompiledKernel) -> None:
 
 def _draw_memory(axes: Axes, kernel: CompiledKernel) -> None:
     used, limit = kernel.vmem_bytes, kernel.vmem_limit_bytes
-    total = "not reported" if used is None else size_text(used)
+    total = f"{size_text(kernel.buffer_bytes)} of buffers" if used is None else size_text(used)
     axes.set_title(f"VMEM: {total}, limit {size_text(limit)}", loc="left", fontsize=9)
     left = 0.0
     for n, buffer in enumerate(kernel.buffers):
@@ -79,9 +87,11 @@ def _draw_memory(axes: Axes, kernel: CompiledKernel) -> None:
         label = f"{buffer.name} {size_text(buffer.size_bytes)}".lstrip("_") if named else None
         axes.barh(0, size, left=left, color=_COLORS[n] if named else "#cccccc", label=label)
         left += size
-    axes.barh(1, (used or 0) / 2**20, color="#5f6873")
+    if used is not None:
+        axes.barh(1, used / 2**20, color="#5f6873")
     axes.axvline(limit / 2**20, color="#d55e00")
-    axes.set_yticks((0, 1), ("buffers", "compiler's total"))
+    labels = ["buffers"] if used is None else ["buffers", "compiler's total"]
+    axes.set_yticks(range(len(labels)), labels)
     axes.set_xlim(0, 1.03 * max(left, limit / 2**20, (used or 0) / 2**20))
     axes.invert_yaxis()
     axes.set_xlabel("MiB", fontsize=8)

@@ -206,6 +206,21 @@ class View(abc.ABC):
         return self._saved(smaller if len(smaller) <= STORED_PACKED_BYTES else None, complete=False)
 
 
+class Output:
+    """A display of a view that can be stored again, so that a saved notebook has what it shows."""
+
+    def __init__(self, view: View) -> None:
+        from IPython.display import display
+
+        self._view = view
+        self.widget = None if _in_terminal() or _in_batch() else view.widget()
+        self._handle = display(view._bundle(self.widget), raw=True, display_id=True)
+
+    def store(self) -> None:
+        if self._handle is not None:
+            self._handle.update(self._view._bundle(self.widget), raw=True)
+
+
 def _in_terminal() -> bool:
     from IPython.core.getipython import get_ipython
 

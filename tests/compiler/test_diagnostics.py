@@ -1,19 +1,24 @@
+import re
+import runpy
 from pathlib import Path
 
 import jax.numpy as jnp
+import nbformat
+import numpy as np
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
-from pallas_lab.compiler import hints, vmem
-from pallas_lab.frontend.export.kernel_sites import RefType
+from pallas_lab.compiler import service
+from pallas_lab.linter import buffers, hints
+from pallas_lab.program.ir import Var
 from pallas_lab.topology import GENERATIONS
 from tests.compiler.samples import array, blocked, compiled, double, line_of
 from tests.kernels import cases
 
 HINTS = {
-    "block_shape_off_tile": "is (8, 128)",
+    "block_shape_off_tile": "The nearest legal block shape",
     "dma_slice_off_tile": "float32 are stored in tiles of 8 by 128",
     "double_buffers_exceed_vmem_limit": "vmem_limit_bytes=4 * 2**20",
     "reshape_across_lanes": "keeps the last axis",
@@ -22,9 +27,11 @@ HINTS = {
 }
 
 
-@pytest.mark.libtpu
-@pytest.mark.parametrize("path", cases.collect([cases.HERE / "rejected"]), ids=lambda p: p.stem)
-def test_rejections_point_at_the_fault(path):
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.libtpu] * ("reshape" in n)) for n in HINTS]
+)
+def test_rejections_point_at_the_fault(name):
+    path = cases.HERE / f"rejected/{name}.py"
     case = cases.load(path)
     fn, args = case.build(None)
     report = lab.compile(fn, *args, topology=case.TOPOLOGY)
@@ -37,7 +44,6 @@ def test_rejections_point_at_the_fault(path):
         report.raise_on_error()
 
 
-@pytest.mark.libtpu
 def test_promising_the_alignment_that_the_hint_names_repairs_the_kernel():
     def window(promise):
         def kernel(start_ref, x_ref, o_ref):
@@ -49,12 +55,11 @@ def test_promising_the_alignment_that_the_hint_names_repairs_the_kernel():
 
     [finding] = window(lambda start: start).findings
     assert finding.locations[0].line == line_of(window, "pl.ds(")
-    assert "cannot statically prove" in finding.message
+    assert re.search("cannot (statically )?prove", finding.message)
     assert "pl.multiple_of(start, 128)" in finding.hint
-    assert window(lambda start: pl.multiple_of(start, 128)).ok
+    assert window(lambda start: pl.multiple_of(start, 128)).verdict != "rejected"
 
 
-@pytest.mark.libtpu
 def test_a_fault_inside_a_jax_helper_points_at_its_caller():
     def kernel(x_ref, o_ref):
         pltpu.sync_copy(x_ref.at[:, pl.ds(96, 96)], o_ref)
@@ -64,12 +69,11 @@ def test_a_fault_inside_a_jax_helper_points_at_its_caller():
     assert finding.locations[0].line == line_of(kernel, "sync_copy")
 
 
-@pytest.mark.libtpu
 def test_a_module_that_fails_verification_has_its_line():
     def kernel(x_ref, o_ref):
         o_ref[...] = jnp.dot(x_ref[...], x_ref[...])
 
-    [finding] = compiled(kernel, dtype="bfloat16").findings
+    [finding] = compiled(kernel, dtype="int8").findings
     assert finding.locations[0].line == line_of(kernel, "jnp.dot")
     assert "preferred_element_type" in finding.hint
 
@@ -81,12 +85,11 @@ def test_overflow_table_and_default_limit_agree_with_the_compiler(chip):
     report = compiled(double, rows, chip, columns=1024, steps=8)
     [kernel], [finding] = report.kernels, report.findings
     assert kernel.vmem_bytes == sum(b.size_bytes for b in kernel.buffers) == 4 * rows * 4096
-    assert kernel.vmem_limit_bytes == vmem.limit_bytes(None, report.topology, "")
+    assert kernel.vmem_limit_bytes == buffers.limit_bytes(None, report.topology, {})
     assert finding.locations[0].line == line_of(blocked, "BlockSpec")
     assert ("No limit is enough" in finding.hint) == (chip == "v4")
 
 
-@pytest.mark.libtpu
 def test_the_second_kernel_is_blamed_for_its_own_overflow():
     def hungry(x_ref, o_ref, scratch):
         scratch[:128] = x_ref[...]
@@ -99,11 +102,10 @@ def test_the_second_kernel_is_blamed_for_its_own_overflow():
     assert "scratch is the biggest" in finding.locations[0].note
 
 
-@pytest.mark.libtpu
 @pytest.mark.parametrize(
     ("dtype", "block", "whole", "nearest"),
     [
-        ("float32", (4, 100), (64, 1024), (8, 128)),
+        ("float32", (7, 100), (64, 1024), (8, 128)),
         ("float32", (20, 300), (22, 1024), (22, 256)),
         ("bfloat16", (1, 9, 90), (4, 64, 100), (1, 8, 100)),
         ("float32", (1000,), (8192,), (1024,)),
@@ -117,14 +119,37 @@ def test_the_nearest_legal_block_compiles(dtype, block, whole, nearest):
 
     [finding] = report(block).findings
     assert f"{block} of x_ref" in finding.message and f"is {nearest}" in finding.hint
-    assert report(nearest).ok
+    assert report(nearest).verdict != "rejected"
 
 
 def test_a_narrow_type_is_named_in_the_hint():
-    operand = RefType("x", "input", "vmem", (32, 128), (32, 128), "int8", 8)
-    assert "v5e may lack this operation for int8" in hints.for_words(
-        "?", operand, lab.Topology("v5e")
+    words, operand = "unsupported element type", Var((32, 128), np.dtype("int8"))
+    hint = hints.for_words(words, operand, lab.Topology("v5e"))
+    assert "v5e may lack this operation for int8" in hint
+
+
+def test_the_overflow_that_the_tutorial_stores_is_read_as_it_was(monkeypatch, tmp_path):
+    """The words are libtpu's own, from the tutorial's stored output."""
+    cells = nbformat.read(
+        cases.HERE.parents[1] / "notebooks/06_reading_the_compiler.ipynb", 4
+    ).cells
+    texts = [o.data["text/plain"] for c in cells for o in c.get("outputs", ()) if "data" in o]
+    [stored] = [text for text in texts if "The compiler says: " in text]
+    words = re.search("The compiler says: (.*)", stored)[1]
+    monkeypatch.setattr(service, "libtpu_available", lambda: True)
+    monkeypatch.setattr(service, "_compile", lambda *_: service._Outcome(words=words))
+    (tmp_path / "cell.py").write_text(cells[1].source)
+    names = runpy.run_path(str(tmp_path / "cell.py"))
+    report = lab.compile(names["by_rows"](names["softmax_kernel"], 1024), names["x"])
+    [finding], [kernel] = report.findings, report.kernels
+    assert (report.verdict, kernel.vmem_bytes, kernel.vmem_limit_bytes) == (
+        "rejected",
+        2**25,
+        2**24,
     )
+    assert all(line in stored for line in [*finding.message.splitlines(), finding.hint])
+    assert f"line {finding.locations[0].line}  spec = " in stored
+    assert report._view().content().data["kernels"][0]["vmem_bytes"] == kernel.buffer_bytes
 
 
 @pytest.mark.libtpu

@@ -26,10 +26,38 @@ def test_each_compilation_says_why():
     assert (first.name, first.reason, first.repeat) == ("scale", "first call", False)
     assert min(first.trace_seconds, first.lower_seconds, first.compile_seconds) > 0
     assert "now f32[4] and before f32[3]" in reshaped.reason and reshaped.repeat
-    assert "static argument" in static.reason
+    assert static.reason == "the static argument factor is now 2, and was 1"
     assert static.location.line == line_of(calls, "(4), 2")
     assert list(log.table.arguments) == ["f32[3]", "f32[4]", "f32[4]"]
     assert "3 compilations, 2 repeated" in repr(log)
+
+
+def test_the_nearest_earlier_call_is_compared_and_every_change_named():
+    @functools.partial(jax.jit, static_argnames="factor")
+    def scale(x, factor=1):
+        return jax.tree.map(lambda leaf: leaf * factor, x)
+
+    three, four = np.ones(3, np.float32), np.ones(4, np.float32)
+    with lab.compile_log() as log:
+        scale(three, 1)
+        scale(three, factor=1)
+        scale(four, 1)
+        scale(np.ones(4, np.int32), 5)
+        scale({"a": four}, 1)
+        scale(four)
+        with jax.default_matmul_precision("float32"):
+            scale(three, 1)
+        scale.lower(three, 7).compile()
+    assert [entry.reason for entry in log.entries][1:] == [
+        "factor is now passed by keyword, and was by position",
+        "different input types: at x, now f32[4] and before f32[3]",
+        "different input types: at x, now i32[4] and before f32[4]; "
+        "the static argument factor is now 5, and was 1",
+        "the pytree of x is now {'a': *}, and was *",
+        "factor=1 is now left to its default",
+        "jax_default_matmul_precision is now 'float32', and was None",
+        "the static argument factor is now 7, and was 1",
+    ]
 
 
 def test_a_function_made_in_a_loop_is_named_as_such():

@@ -249,3 +249,16 @@ def test_a_host_callback_is_reported_as_unchecked():
 def test_wrong_calls_raise(call, cause):
     with pytest.raises(lab.PallasLabError, match=cause):
         call()
+
+
+def test_lint_joins_calls_to_kernels_and_names_refs_as_the_simulator_does():
+    def packed(*refs):
+        a_ref, out_ref = refs
+        out_ref[...] = a_ref[...]
+
+    small, x = blocked(packed, 64, steps=8, interpret=True)
+    large, _ = blocked(packed, 256, steps=2)
+    first, second = lab.lint(lambda x: small(large(small(x))), x).raise_on_error().kernels
+    assert (first.name, second.name, len(first.site.calls)) == ("packed", "packed_2", 2)
+    assert [buffer.name for buffer in second.buffers] == ["a_ref", "out_ref"]
+    assert second.buffer_bytes == 4 * first.buffer_bytes == 4 * 256 * 128 * 4

@@ -1,4 +1,5 @@
 import concurrent.futures
+import functools
 import textwrap
 
 import ipyparallel
@@ -31,16 +32,37 @@ def from_a_cell():
 
 
 def test_configurations_are_ranked_and_failures_keep_their_reason():
-    sweep = lab.sweep(from_a_cell(), {"rows": [8, 0, 1024, 4]}, X)
+    sweep = lab.sweep(from_a_cell(), {"rows": [8, 0, 1024, 12]}, X)
     table = sweep.table.set_index("rows")
     assert sweep.best == {"rows": 1024} and table["status"].to_dict() == {
         1024: "ok",
         8: "ok",
         0: "failed",
-        4: "rejected",
+        12: "rejected",
     }
-    assert "(4, 128)" in table["reason"][4] and "ZeroDivisionError" in table["reason"][0]
+    assert "(12, 128)" in table["reason"][12] and "ZeroDivisionError" in table["reason"][0]
     assert len(sweep.plot().axes[0].patches) == 2 and "rows=1024" in repr(sweep)
+
+
+def test_what_lint_rejects_is_never_best():
+    x = shaped(8192, 8192, dtype=jnp.bfloat16)
+    space = [{"bm": side, "bk": 1024, "bn": side} for side in (1024, 2048)]
+
+    def make(**blocks):
+        return functools.partial(lab.examples.matmul, **blocks)
+
+    sweep = lab.sweep(make, space, x, x, topology="v6e", compiler=False)
+    assert sweep.best == space[0] and sweep.table["status"].tolist() == ["ok", "rejected"]
+    assert "needs 48 MiB" in sweep.table["reason"][1]
+    assert all("lint" in checks for checks in sweep.table["checks"])
+
+
+def test_rows_left_out_are_counted_and_no_bars_are_no_plot():
+    sweep = lab.sweep(lambda n: jnp.sin, {"n": range(24)}, X, compiler=False)
+    assert "and 4 more rows in .table" in repr(sweep)
+    assert sweep.plot().axes[0].get_title("left") == "The fastest 20 of 24"
+    failed = lab.sweep(from_a_cell(), {"rows": [0]}, X, compiler=False).plot()
+    assert not failed.axes and failed.texts[0].get_text() == "No configuration is ok: 1 failed."
 
 
 def test_an_interrupt_keeps_what_is_done():

@@ -108,7 +108,6 @@ LOWERING = """
 import jax, pallas_lab as lab
 from jax.experimental import pallas as pl
 from jax.extend.backend import register_backend_factory
-from pallas_lab.frontend.export.cpu_backend import chips_left_alone
 from pallas_lab.frontend.export.exporter import export
 from pallas_lab.frontend.tracing.tracer import trace
 
@@ -126,8 +125,7 @@ mesh = lab.Topology("v5e:2x2").mesh({"x": 4})
 call = pl.pallas_call(kernel, x)
 spread = jax.shard_map(call, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
 for fn in (call, spread):
-    with chips_left_alone():
-        print(export(trace(fn, [x])).refusal)
+    print(export(trace(fn, [x])).refusal)
 jax.devices()
 """
 

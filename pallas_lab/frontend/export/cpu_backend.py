@@ -5,9 +5,9 @@ import threading
 from collections.abc import Iterator
 
 import jax
-from jax._src import xla_bridge
 from jax.extend.backend import clear_backends
 
+from pallas_lab.frontend.private_jax import xla_bridge
 from pallas_lab.tpu_presence import has_tpu
 
 _starting = threading.RLock()

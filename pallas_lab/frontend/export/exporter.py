@@ -1,50 +1,54 @@
-"""Lowers a traced function for a TPU, into bytes that the compiler's process can read."""
+"""Lowers a traced function for a TPU: to see whether it does, or for the compiler's process."""
 
 import contextlib
 import dataclasses
 import hashlib
 import re
-import threading
-import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax._src import config as jax_config
-from jax._src import core as jax_core
-from jax._src.pallas import core as pallas_core
-from jax._src.pallas.mosaic import lowering as mosaic_lowering
 from jax.sharding import Mesh, NamedSharding
 
-from pallas_lab.frontend.export import kernel_sites
-from pallas_lab.frontend.export.kernel_sites import KernelSite, Operation, RefType
-from pallas_lab.frontend.export.lowerable import KERNEL_PRIMITIVES, make_lowerable
-from pallas_lab.frontend.tracing import sources
+from pallas_lab.frontend.conversion.to_program import convert
+from pallas_lab.frontend.export.cpu_backend import chips_left_alone
+from pallas_lab.frontend.export.kernel_sites import KernelSite
+from pallas_lab.frontend.export.lowerable import make_lowerable
+from pallas_lab.frontend.export.refusals import Refusal, refusal_of, without
+from pallas_lab.frontend.patches import Patches
+from pallas_lab.frontend.private_jax import jax_config, jax_core
 from pallas_lab.frontend.tracing.tracer import Traced, tracing_context
+from pallas_lab.program.ir import Program
 
-_lowering = threading.RLock()
+MOST_REFUSALS = 20
 _LOCATIONS = re.compile(r"^#loc.*\n| loc\((?:#loc\d*|unknown)\)", re.MULTILINE)
+
+# JAX 0.10 to 0.12 lower a repeated operation once, which charges every use to the first line.
+_uncached = Patches[bool]()
+_uncached.replaces("mosaic lowering cache")(lambda point, before: True)
 
 
 @dataclasses.dataclass(frozen=True)
-class Refusal:
-    """Why Pallas would not lower a program.
+class Lowerable:
+    """A function whose kernels compile for real, whatever `interpret=` they pass."""
+
+    closed_jaxpr: Any
+    program: Program
+    kernels: tuple[KernelSite, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Lowering:
+    """What Pallas lowering and jaxlib's verifier made of a function.
 
     Attributes:
-      words: The exception's text.
-      cause: Where MLIR's verifier objected, if it did.
-      kernel: The name of the kernel, if the fault is in one.
-      operation: The equation at fault, if one is.
-      block: The BlockSpec at fault, if one is.
+      is_complete: Whether they saw all of it. After some refusals they cannot go on.
     """
 
-    error_type: str
-    words: str
-    cause: str
-    kernel: str | None
-    operation: Operation | None
-    block: RefType | None
+    refusals: tuple[Refusal, ...]
+    is_complete: bool
+    warnings: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,8 +61,6 @@ class Export:
       placement: The mesh to compile for, as JSON data.
     """
 
-    kernels: tuple[KernelSite, ...]
-    vmem_capacity_bytes: int
     warnings: tuple[str, ...] = ()
     refusal: Refusal | None = None
     program: bytes = b""
@@ -66,54 +68,73 @@ class Export:
     placement: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
+def lowerable(traced: Traced) -> Lowerable:
+    if "lowerable" not in traced.derived:
+        (closed, calls), program = make_lowerable(traced.closed_jaxpr), convert(traced)
+        sites = tuple(KernelSite(call, program) for call in calls)
+        traced.derived["lowerable"] = Lowerable(closed, program, sites)
+    return traced.derived["lowerable"]
+
+
+def lower(traced: Traced) -> Lowering:
+    """Goes on after each refusal, with the fault taken out, to find the others."""
+    closed = lowerable(traced).closed_jaxpr
+    with _for_tpu(traced) as caught:
+        if _refusal(closed, traced) is None:
+            return Lowering((), True, _texts(caught))
+        refusals: list[Refusal] = []
+        with _uncached.applied(True):
+            while (refusal := _refusal(closed, traced)) and len(refusals) < MOST_REFUSALS:
+                is_of_a_stub = refusals and not refusal.frames and refusal.primitive
+                if is_of_a_stub or refusal in refusals:
+                    break
+                refusals.append(refusal)
+                closed, before = without(closed, refusal), closed
+                if closed is before:
+                    break
+    return Lowering(tuple(refusals), refusal is None, _texts(caught))
+
+
 def export(traced: Traced) -> Export:
-    """Lowers for the TPU, whatever `interpret=` the kernels pass."""
-    closed, calls = make_lowerable(traced.closed_jaxpr)
-    with (
-        tracing_context(traced.topology, traced.mesh),
-        _faithful_lowering(),
-        warnings.catch_warnings(record=True) as caught,
-    ):
-        warnings.simplefilter("always")
-        result = Export(tuple(map(KernelSite, calls)), kernel_sites.vmem_capacity_bytes())
+    closed = lowerable(traced).closed_jaxpr
+    with _for_tpu(traced) as caught, _uncached.applied(True):
         try:
-            exported = _lower(closed, traced)
+            exported = _export(*_jitted(closed, traced))
             program = bytes(exported.serialize())
         except Exception as error:
-            return dataclasses.replace(result, refusal=_refusal(error))
+            return Export(refusal=refusal_of(error))
     # A kernel's own locations are inside its encoded body, so they stay in the digest.
     text = _LOCATIONS.sub("", exported.mlir_module())
-    return dataclasses.replace(
-        result,
-        warnings=tuple(dict.fromkeys(str(warning.message) for warning in caught)),
+    return Export(
+        warnings=_texts(caught),
         program=program,
         digest=hashlib.sha256(text.encode()).hexdigest(),
         placement=_placement(traced, exported.nr_devices),
     )
 
 
+def _texts(caught: list[warnings.WarningMessage]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(warning.message) for warning in caught))
+
+
 @contextlib.contextmanager
-def _faithful_lowering() -> Iterator[None]:
-    # JAX 0.10 to 0.12 lower a repeated operation once, which charges every use to the first line.
-    uncacheable: set[Any] = getattr(mosaic_lowering, "_uncacheable_primitives", set())
+def _for_tpu(traced: Traced) -> Iterator[list[warnings.WarningMessage]]:
     with (
-        _lowering,
+        chips_left_alone(),
+        tracing_context(traced.topology, traced.mesh),
         # Without this the export targets an older libtpu, and gets slower code than a TPU would.
         jax_config.export_ignore_forward_compatibility(True),
         jax_config.include_full_tracebacks_in_locations(True),
         jax_config.traceback_in_locations_limit(1),
         jax_config.traceback_filtering("off"),
         jax_config.hlo_source_file_canonicalization_regex(None),
+        warnings.catch_warnings(record=True) as caught,
     ):
-        added = set().union(*mosaic_lowering.lowering_rules.values()) - uncacheable
-        uncacheable |= added
-        try:
-            yield
-        finally:
-            uncacheable -= added
+        warnings.simplefilter("always")
+        yield caught
 
 
-def _lower(closed: Any, traced: Traced) -> Any:
+def _jitted(closed: Any, traced: Traced) -> tuple[Any, list[jax.ShapeDtypeStruct]]:
     def program(*args: Any) -> Any:
         return jax_core.eval_jaxpr(closed.jaxpr, closed.consts, *args[: len(traced.args)])
 
@@ -133,7 +154,19 @@ def _lower(closed: Any, traced: Traced) -> Any:
         # Under `jax.set_mesh`, an export with no sharded argument would be for one device.
         replicated = NamedSharding(traced.mesh.abstract_mesh, jax.P())
         args.append(jax.ShapeDtypeStruct((), "int32", sharding=replicated))
-    function = jax.jit(program, keep_unused=True)
+    return jax.jit(program, keep_unused=True), args
+
+
+def _refusal(closed: Any, traced: Traced) -> Refusal | None:
+    try:
+        function, args = _jitted(closed, traced)
+        function.trace(*args).lower(lowering_platforms=("tpu",))
+    except Exception as error:
+        return refusal_of(error)
+    return None
+
+
+def _export(function: Any, args: list[jax.ShapeDtypeStruct]) -> Any:
     try:
         return jax.export.export(function, platforms=["tpu"])(*args)
     except ValueError as error:
@@ -157,33 +190,3 @@ def _placement(traced: Traced, device_count: int) -> dict[str, Any]:
         "axis_types": [kind.name for kind in mesh.axis_types],
         "x64": bool(jax.config.jax_enable_x64),
     }
-
-
-def _refusal(error: BaseException) -> Refusal:
-    """Most lowering errors name no line, but JAX's frames hold what it was working on."""
-    if isinstance(error, mosaic_lowering.LoweringException) and error.__cause__:
-        frames = [*traceback.walk_tb(error.__traceback__)]
-        error = error.__cause__
-    else:
-        frames = []
-    kernel, operation, block = None, None, None
-    enclosing: tuple[sources.Frame, ...] = ()
-    for frame, _ in [*frames, *traceback.walk_tb(error.__traceback__)]:
-        equation, mapping = frame.f_locals.get("eqn"), frame.f_locals.get("bm")
-        if frame.f_code.co_name == "jaxpr_subcomp" and isinstance(equation, jax_core.JaxprEqn):
-            operation = kernel_sites.operation(equation, enclosing)
-            enclosing = operation.frames
-            if equation.primitive.name in KERNEL_PRIMITIVES:
-                kernel, operation = equation.params["name"], None
-        if frame.f_code.co_name == "_check_block_mappings" and isinstance(
-            mapping, pallas_core.BlockMapping
-        ):
-            block = kernel_sites.block_type(mapping)
-    cause = _verifier_locations(error)
-    return Refusal(type(error).__name__, str(error), cause, kernel, operation, block)
-
-
-def _verifier_locations(error: BaseException | None) -> str:
-    while error is not None and not hasattr(error, "error_diagnostics"):
-        error = error.__cause__
-    return "\n".join(str(found.location) for found in getattr(error, "error_diagnostics", ()))

@@ -5,9 +5,7 @@ import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from jax._src import core as jax_core
-from jax._src.pallas import core as pallas_core
-
+from pallas_lab.frontend.private_jax import jax_core, pallas_core
 from pallas_lab.frontend.tracing import sources
 from pallas_lab.frontend.tracing.tracer import equations
 
@@ -15,6 +13,20 @@ KERNEL_PRIMITIVES = ("pallas_call", "mpmd_map")
 # Outside a kernel these call the host, which an export cannot do. They have no results.
 _HOST_PRINTS = ("debug_print", "debug_callback")
 _CLOSED_JAXPR: Any = getattr(jax_core, "ClosedJaxpr", ())  # JAX 0.12 merged it into Jaxpr.
+
+
+class _Inline(jax_core.Primitive):
+    """Takes the place of a part that `lab.simulating` has wrapped, and binds what is in it."""
+
+    multiple_results = True
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        jaxpr = params["jaxpr"]
+        count = len(jaxpr.constvars)
+        return jax_core.eval_jaxpr(jaxpr, args[:count], *args[count:])
+
+
+_INLINE = _Inline("inline")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +76,8 @@ def _same(new: Any, old: Any) -> bool:
     return len(new) == len(old) and all(a is b for a, b in zip(new, old, strict=True))
 
 
-def _map_inner(equation: Any, change: Callable[[Any], Any]) -> Any:
+def map_inner(equation: Any, change: Callable[[Any], Any]) -> Any:
+    """The equation with `change` applied to its jaxprs; the same object if none changed."""
     params = {key: map_jaxprs(value, change) for key, value in equation.params.items()}
     unchanged = _same(params.values(), equation.params.values())
     return equation if unchanged else equation.replace(params=params)
@@ -85,7 +98,7 @@ def _on_authors_lines(jaxpr: Any, fallback: Any, *, always: bool = False) -> Any
             shared = always or (is_jit and _is_jax_function(inner))
             return _on_authors_lines(inner, traceback, always=shared)
 
-        rewritten.append(_map_inner(equation, change))
+        rewritten.append(map_inner(equation, change))
     return jaxpr if _same(rewritten, jaxpr.eqns) else jaxpr.replace(eqns=rewritten)
 
 
@@ -125,9 +138,11 @@ class _Rewriter:
         if equation.primitive.name in KERNEL_PRIMITIVES:
             changed = self._kernel_call(equation, sources.frames(equation, enclosing))
         else:
-            changed = _map_inner(
+            changed = map_inner(
                 equation, lambda inner: self._jaxpr(inner, sources.frames(equation, enclosing))
             )
+        if equation.primitive.name == "simulated_together":
+            changed = changed.replace(primitive=_INLINE)
         if changed is equation:
             return equation
         return changed.replace(effects=self._real(equation.effects))

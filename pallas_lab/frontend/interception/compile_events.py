@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import jax
 
+from pallas_lab.frontend.interception.jit_calls import Call, current_call, type_text
+
 _STAGES = {
     "/jax/core/compile/jaxpr_trace_duration": "trace",
     "/jax/core/compile/jaxpr_to_mlir_module_duration": "lower",
@@ -25,13 +27,13 @@ _CACHE_NOTICES = ("CACHE MISS", "persistent cache entry", "persistent compilatio
 
 
 class Listener(Protocol):
-    def finished(self, stage: str, name: str, seconds: float) -> None:
-        """A `trace`, `lower` or `compile` stage has ended."""
+    def finished(self, stage: str, name: str, seconds: float, call: Call | None) -> None:
+        """A `trace`, `lower` or `compile` stage has ended, for this call if it is known."""
 
     def explained(self, text: str) -> None:
         """JAX has said why it traced a function."""
 
-    def lowering(self, name: str, types: str, shardings: str) -> None:
+    def lowering(self, name: str, types: str) -> None:
         """JAX is about to lower a function for these arguments."""
 
     def cache_hit(self) -> None:
@@ -47,7 +49,8 @@ def listening(listener: Listener) -> Iterator[None]:
 
     def on_duration(event: str, duration_secs: float, **details: Any) -> None:
         if event in _STAGES:
-            listener.finished(_STAGES[event], str(details.get("fun_name", "")), duration_secs)
+            stage, name = _STAGES[event], str(details.get("fun_name", ""))
+            listener.finished(stage, name, duration_secs, current_call(stage))
 
     def on_event(event: str, **details: Any) -> None:
         if event == _CACHE_HIT:
@@ -60,10 +63,10 @@ def listening(listener: Listener) -> Iterator[None]:
         return was_explaining or not any(notice in text for notice in _CACHE_NOTICES)
 
     def on_lowering(record: logging.LogRecord) -> bool:
-        values = record.args if isinstance(record.args, tuple) else ()
+        values: Any = record.args if isinstance(record.args, tuple) else ()
         if str(record.msg).startswith("Compiling %s with global shapes") and len(values) == 3:
-            name, avals, shardings = values
-            listener.lowering(str(name), _types_text(avals), str(shardings))
+            name, avals, _ = values
+            listener.lowering(str(name), ", ".join(map(type_text, avals)))
         return record.levelno >= shown_level
 
     with contextlib.ExitStack() as undo:
@@ -84,10 +87,3 @@ def listening(listener: Listener) -> Iterator[None]:
 def _filter(undo: contextlib.ExitStack, logger: logging.Logger, keep: Callable[..., bool]) -> None:
     logger.addFilter(keep)
     undo.callback(logger.removeFilter, keep)
-
-
-def _types_text(avals: Any) -> str:
-    return ", ".join(
-        ("~" if getattr(aval, "weak_type", False) else "") + aval.str_short(True).lstrip("~")
-        for aval in avals
-    )

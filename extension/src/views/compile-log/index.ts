@@ -47,7 +47,7 @@ export const mount: Mount = (root, host) => {
   const summary = h("output");
   const state = h("span", { class: "pl-muted state" });
   const body = h("tbody");
-  const repeatsOnly = h("input", { type: "checkbox", onchange: draw });
+  const repeatsOnly = h("input", { type: "checkbox", onchange: () => host.set("repeats_only", repeatsOnly.checked) });
   const stages = STAGES.map(([stage, color]) =>
     h("th", { class: "number" }, h("i", { class: "key", style: { background: color } }), stage),
   );
@@ -55,6 +55,7 @@ export const mount: Mount = (root, host) => {
 
   function draw(): void {
     const history = host.get<History>("history");
+    repeatsOnly.checked = Boolean(host.get("repeats_only"));
     const rows = history.rows.filter((row) => row.repeat || !repeatsOnly.checked).reverse();
     const longest = Math.max(1e-9, ...rows.map(total));
     const cut = history.count > history.rows.length ? `; showing the last ${history.rows.length}` : "";
@@ -68,6 +69,7 @@ export const mount: Mount = (root, host) => {
     h("div", { class: "rows", tabindex: 0 }, h("table", {}, h("thead", {}, head), body)),
   );
   host.on("history", draw);
+  host.on("repeats_only", draw);
   host.onLive(draw);
   draw();
 };

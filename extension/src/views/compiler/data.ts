@@ -51,6 +51,8 @@ export interface Kernel {
 
 export interface Finding {
   kind: string;
+  /** Absent in outputs that version 0.1 stored, as `headline` is. */
+  severity?: "error" | "warning";
   message: string;
   hint: string;
   places: { line: Line | null; label: string; note: string }[];
@@ -67,6 +69,7 @@ export interface Report {
   name: string;
   topology: string;
   verdict: string;
+  headline?: string;
   units: string[];
   findings: Finding[];
   log: LogEntry[];

@@ -151,7 +151,7 @@ class Explorer {
       ...this.mosaic.map(({ name }, n) => h("option", { value: name }, `${n + 1}. ${name}`)),
     );
     this.units.node.hidden = !kernel.utilization;
-    this.noUnits.hidden = Boolean(kernel.utilization) || this.host.data.findings.length > 0;
+    this.noUnits.hidden = Boolean(kernel.utilization) || this.host.data.verdict !== "compiles";
     this.noUnits.textContent = kernel.missing.utilization ?? "";
     if (kernel.utilization) {
       this.units.show(kernel.utilization, this.host.arrays[`utilization${this.kernelIndex}`], kernel.bundles);
@@ -238,7 +238,7 @@ class Explorer {
 }
 
 export const mount: Mount<Report> = (root, host) => {
-  const { name, topology, verdict, findings, kernels, log } = host.data;
+  const { name, topology, verdict, headline, findings, kernels, log } = host.data;
   const explorer = kernels.length ? new Explorer(host) : null;
   const chooser = h(
     "select",
@@ -259,6 +259,7 @@ export const mount: Mount<Report> = (root, host) => {
       kernels.length > 1 && chooser,
       explorer?.facts ?? h("span", { class: "facts" }, "no Pallas kernel"),
     ),
+    ...(verdict === "lowers" ? [h("p", { class: "pl-muted note" }, `Without the compiler: ${headline}.`)] : []),
     ...findings.map((finding) => findingBox(finding, (line) => host.set("line", line))),
     ...(explorer?.nodes ?? [h("div", { class: "panel" }, logPanel(log))]),
   );

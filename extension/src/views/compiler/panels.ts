@@ -21,13 +21,15 @@ export function findingBox(finding: Finding, pick: Pick): HTMLElement {
   );
   return h(
     "div",
-    { class: "finding" },
-    h("div", {}, h("b", { class: "kind" }, finding.kind), " ", h("b", {}, headline)),
+    { class: "finding", "data-severity": finding.severity ?? "error" },
+    h("div", {}, h("b", { class: "kind" }, finding.kind, finding.severity === "warning" && " (warning)"), " ", h("b", {}, headline)),
     places.length > 0 && h("div", { class: "places" }, places),
     finding.hint && h("div", {}, h("span", { class: "pl-muted" }, "Hint: "), finding.hint),
     rest.length > 0 && h("pre", { class: "pl-mono", tabindex: 0 }, rest.join("\n").trim()),
   );
 }
+
+const bufferBytes = (kernel: Kernel) => sum(kernel.buffers.map((buffer) => buffer.size_bytes));
 
 export function facts(kernel: Kernel): HTMLElement[] {
   const counts = Object.values(kernel.counts).flatMap((count) => count ?? []);
@@ -38,16 +40,14 @@ export function facts(kernel: Kernel): HTMLElement[] {
     shown.push([plural(sum(counts.flatMap((count) => count.units)), "instruction"), false]);
     shown.push([plural(spills, "spill"), spills > 0]);
   }
-  if (kernel.vmem_bytes !== null) {
-    const text = `VMEM ${sizeText(kernel.vmem_bytes)} of ${sizeText(kernel.vmem_limit_bytes)}`;
-    shown.push([text, kernel.vmem_bytes > kernel.vmem_limit_bytes]);
-  }
+  const [name, used] = kernel.vmem_bytes === null ? ["buffers", bufferBytes(kernel)] : ["VMEM", kernel.vmem_bytes];
+  shown.push([`${name} ${sizeText(used)} of ${sizeText(kernel.vmem_limit_bytes)}`, used > kernel.vmem_limit_bytes]);
   return shown.map(([text, notable]) => h("span", { class: notable ? "spilled" : null }, text));
 }
 
 export function vmemPanel(kernel: Kernel, pick: Pick): HTMLElement {
   const { buffers, vmem_bytes: used, vmem_limit_bytes: limit } = kernel;
-  const declared = sum(buffers.map((buffer) => buffer.size_bytes));
+  const declared = bufferBytes(kernel);
   const share = (size: number) => `${(100 * size) / Math.max(declared, used ?? 0, limit)}%`;
   const swatch = (color: string) => h("span", { class: "key" }, h("i", { style: { background: color } }));
   const bar = h(
@@ -66,13 +66,14 @@ export function vmemPanel(kernel: Kernel, pick: Pick): HTMLElement {
     sizeText(b.size_bytes),
   ]);
   const total = (name: Child, size: Child) => rows.push([name, "", "", "", "", size]);
+  total(h("b", {}, "all buffers"), h("b", { class: declared > limit ? "spilled" : null }, sizeText(declared)));
   if (used !== null && used > declared) total([swatch("var(--pl-muted)"), "temporaries"], sizeText(used - declared));
-  total(h("b", {}, "compiler's total"), h("b", {}, used === null ? "not reported" : sizeText(used)));
+  if (used !== null) total(h("b", {}, "compiler's total"), h("b", {}, sizeText(used)));
   total("limit", sizeText(limit));
   const note =
     used !== null && used < declared
       ? "The total is lower than the buffers' sum when XLA already keeps an operand in VMEM, or drops an unused copy."
-      : "Buffer sizes are worked out from their shapes.";
+      : `Buffer sizes are worked out from their shapes.${used === null ? " The compiler adds temporaries and spills." : ""}`;
   const head = ["buffer", "role", "block", "padded to", "copies", "size"];
   return h("div", {}, bar, table(head, [4, 5], rows), h("p", { class: "pl-muted" }, note));
 }

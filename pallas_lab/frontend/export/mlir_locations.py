@@ -3,7 +3,7 @@
 import functools
 import re
 
-Frame = tuple[str, int]
+from pallas_lab.program.ir import Frame
 
 FILE_LINE = re.compile(r'"((?:[^"\\\n]|\\.)+)":(\d+):')
 
