@@ -6,23 +6,44 @@ import sys
 from pathlib import Path
 from typing import Any
 
+# From JAX's `hardware_utils.py`. Google's network and disk controllers share the vendor.
 _GOOGLE_PCI_VENDOR = "0x1ae0"
-# From v2 to 8t. Google's network and disk controllers share the vendor.
-_TPU_PCI_DEVICES = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x0083", "0x007c"}
+_V2_OR_V3 = "0x0027"
+_GENERATIONS = {
+    "0x005e": "v4",
+    "0x0062": "v5p",
+    "0x0063": "v5e",
+    "0x006f": "v6e",
+    "0x0076": "7x",
+    "0x0083": "8i",
+    "0x007c": "8t",
+}
+
+
+def tpu_cards(pci_devices: Path) -> list[tuple[Path, str]]:
+    """Each chip's folder in sysfs, and its generation. A chip's other functions are left out."""
+    cards = []
+    for pci in sorted(pci_devices.glob("*.0")):
+        if _read(pci / "vendor") != _GOOGLE_PCI_VENDOR:
+            continue
+        model = _read(pci / "device")
+        if model == _V2_OR_V3:
+            cards.append((pci, "v2" if _read(pci / "subsystem_device") == "0x004e" else "v3"))
+        elif model in _GENERATIONS:
+            cards.append((pci, _GENERATIONS[model]))
+    return cards
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
 
 
 def has_tpu(pci_devices: Path = Path("/sys/bus/pci/devices")) -> bool:
     """Whether a TPU chip is on the PCI bus."""
-    for vendor in pci_devices.glob("*/vendor"):
-        try:
-            if (
-                vendor.read_text().strip() == _GOOGLE_PCI_VENDOR
-                and vendor.with_name("device").read_text().strip() in _TPU_PCI_DEVICES
-            ):
-                return True
-        except OSError:
-            continue
-    return False
+    return bool(tpu_cards(pci_devices))
 
 
 def _prefer_cpu(config: Any) -> None:

@@ -1,11 +1,11 @@
 """`pallas-lab targets`: the places where a notebook can run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import click
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.launch import chips, gcloud, hosts, preflight, ssh
+from pallas_lab.launch import chips, gcloud, hosts, installing, preflight, ssh
 from pallas_lab.launch.targets import host_target, refresh_targets
 from pallas_lab.text import table_text
 
@@ -43,14 +43,35 @@ def list_targets() -> None:
         raise PallasLabError(problem)
 
 
+def _host_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The settings of a host. They stay text, so that the hosts file's own rules check them."""
+    helps = {
+        "--port": "The SSH port.",
+        "--identity-file": "The private key.",
+        "--python": "The remote Python that has Pallas Lab.  [default: python3]",
+        "--directory": "Where remote kernels start.  [default: ~]",
+        "--grace-seconds": "How long a kernel outlives its link.  [default: 60]",
+        "--send-modules": "yes or no: send the notebook's Python modules.  [default: yes]",
+        "--route": "external, internal or iap: how to reach a VM that gcloud lists.",
+    }
+    for name, text in reversed(helps.items()):
+        command = click.option(name, help=text)(command)
+    return command
+
+
+def _given(options: dict[str, str | None]) -> dict[str, str]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _register_kernels() -> None:
+    if problem := refresh_targets()[1]:
+        raise PallasLabError(problem)
+
+
 @targets.command()
 @click.argument("name")
 @click.argument("destinations", nargs=-1)
-@click.option("--port", help="The SSH port.")
-@click.option("--identity-file", help="The private key.")
-@click.option("--python", help="The remote Python that has Pallas Lab.  [default: python3]")
-@click.option("--directory", help="Where remote kernels start.  [default: ~]")
-@click.option("--grace-seconds", help="How long a kernel outlives its link.  [default: 60]")
+@_host_options
 @click.option("--zone", help="Look NAME up with gcloud, in this zone.")
 @click.option("--project", default="", help="The Cloud project, with --zone.")
 def add(
@@ -70,12 +91,37 @@ def add(
             raise PallasLabError(f"gcloud lists no TPU {name!r} in {zone}. It lists: {known}.")
         if not (settings := found[name].settings)["ssh"]:
             raise PallasLabError(f"{name} is {found[name].state} and has no address.")
-    host = hosts.Host.parse(name, settings | {k: v for k, v in options.items() if v is not None})
+    host = hosts.Host.parse(name, settings | _given(options))
     hosts.add_host(host)
-    if problem := refresh_targets()[1]:
-        raise PallasLabError(problem)
+    _register_kernels()
     click.echo(f"Added the kernel {host_target(host).kernel}.")
     click.echo(f"See whether it is ready: pallas-lab targets check {host.name}")
+
+
+@targets.command()
+@click.argument("name")
+@click.argument("destinations", nargs=-1)
+@_host_options
+def edit(name: str, destinations: tuple[str, ...], **options: str | None) -> None:
+    """Change a host's settings, and print them. An empty value restores the default."""
+    changes = _given(options | {"ssh": ",".join(destinations) or None})
+    host = hosts.edit_host(name, changes) if changes else hosts.find_host(name)
+    _register_kernels()
+    for key, value in host.settings().items():
+        click.echo(f"{key} = {value}")
+
+
+@targets.command()
+@click.argument("name")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+def install(name: str, yes: bool) -> None:
+    """Install this Pallas Lab on a host, in an environment of its own."""
+    host = hosts.find_host(name)
+    click.echo(f"This will run on {', '.join(host.ssh)}:\n\n{installing.script()}")
+    if not yes:
+        click.confirm("Go on?", abort=True)
+    click.echo("Installing. This can take a few minutes.")
+    report(installing.install(host))
 
 
 @targets.command()

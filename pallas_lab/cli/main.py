@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,11 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(rows + [(name, text) for name, (_, text) in _LAZY.items()])
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = {name for option in self.get_params(ctx) for name in option.opts}
+        is_for_open = not args or (args[0].startswith("-") and args[0] not in own)
+        return super().parse_args(ctx, ["open", *args] if is_for_open else args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -42,15 +48,11 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(pallas_lab.__version__, prog_name="pallas-lab")
-@click.pass_context
-def main(ctx: click.Context) -> None:
+def main() -> None:
     """Simulate, debug, compile and launch Pallas TPU kernels. With no command, `open` runs."""
-    if ctx.invoked_subcommand is None:
-        ctx.invoke(open_lab, directory=Path(tutorials.DIRECTORY), options=())
 
 
 @main.command("open", context_settings={"ignore_unknown_options": True})
@@ -71,4 +73,6 @@ def open_lab(directory: Path, options: tuple[str, ...]) -> None:
         command.append(f"--ServerApp.root_dir={root}")
     if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in options:
         command.append("--allow-root")  # TPU containers commonly have no other user.
+    if sys.platform == "win32":  # Its `execv` returns to the prompt, and splits words at spaces.
+        raise SystemExit(subprocess.call([*command, *options]))
     os.execv(sys.executable, [*command, *options])

@@ -28,14 +28,19 @@ _WINDOW_BYTES = 2**22
 
 
 class Channel:
-    """Only one of the two ends may open streams.
+    """One end of the link.
+
+    Args:
+      connect: Makes the connection that the other end has asked for by name.
+      first_stream: Where the numbers of the streams that this end opens start. If both ends open
+        streams, theirs must be far apart.
 
     Attributes:
       notes: JSON messages from the other end, in order.
       heard: When a frame last arrived, by `time.monotonic`.
     """
 
-    def __init__(self, connect: Callable[[str], Awaitable[Stream]]) -> None:
+    def __init__(self, connect: Callable[[str], Awaitable[Stream]], first_stream: int = 0) -> None:
         self.notes: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
         self.heard = time.monotonic()
         self._connect = connect
@@ -44,7 +49,7 @@ class Channel:
         self._unacknowledged_bytes = self._acknowledged = self._received = 0
         self._progress = asyncio.Event()
         self._inboxes: dict[int, asyncio.Queue[bytes]] = {}
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(first_stream)
         self._tasks: set[asyncio.Task[None]] = set()
 
     def note(self, **message: Any) -> None:

@@ -13,19 +13,8 @@ import psutil
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.text import plural
+from pallas_lab.tpu_presence import tpu_cards
 
-_GOOGLE = "0x1ae0"
-_V2_OR_V3 = {"0x004e": "v2", "0x004f": "v3"}
-_GENERATIONS = {
-    "0x005e": "v4",
-    "0x0062": "v5p",
-    "0x0063": "v5e",
-    "0x006f": "v6e",
-    "0x0076": "7x",
-    "0x0083": "8i",
-    "0x007c": "8t",
-}
-_BOUNDS = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
 _METRICS_PORT = 8431
 _PROCESS_PORT = 8476
 
@@ -42,31 +31,30 @@ class LocalChip:
 
 @dataclasses.dataclass(frozen=True)
 class Holder:
-    """A process that has a chip. `metrics_port` is None while it has only reserved it."""
+    """A process that has a chip. `metrics_port` is None while it has only reserved it.
+
+    `kernel_id` is set for a kernel of the Jupyter server that asks, which knows its notebook's
+    present name.
+    """
 
     pid: int
     command: str
     notebook: str | None
     metrics_port: int | None
+    kernel_id: str | None = None
 
     def __str__(self) -> str:
-        if self.notebook:
+        if self.notebook and self.kernel_id:
             return f"the notebook {self.notebook} (process {self.pid})"
+        if self.notebook:
+            return f"the notebook {self.notebook} (its name when process {self.pid} started)"
         return f"process {self.pid} ({self.command})"
 
 
 def find_chips() -> list[LocalChip]:
     root = Path(os.environ.get("PALLAS_LAB_SYSTEM_ROOT", "/")).resolve()
     chips: list[LocalChip] = []
-    for pci in sorted(root.glob("sys/bus/pci/devices/*.0")):
-        if _read(pci / "vendor") != _GOOGLE:
-            continue
-        model = _read(pci / "device")
-        generation = _GENERATIONS.get(model)
-        if model == "0x0027":
-            generation = _V2_OR_V3.get(_read(pci / "subsystem_device"))
-        if generation is None:
-            continue
+    for pci, generation in tpu_cards(root / "sys/bus/pci/devices"):
         device = None
         if generation in ("v2", "v3", "v4"):
             device = root / f"dev/accel{len(chips)}"
@@ -74,13 +62,6 @@ def find_chips() -> list[LocalChip]:
             device = root / "dev/vfio" / (pci / "iommu_group").readlink().name
         chips.append(LocalChip(len(chips), generation, pci.resolve(), device))
     return chips
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
 
 
 def find_holders(chips: Sequence[LocalChip]) -> dict[int, Holder]:
@@ -121,33 +102,65 @@ def _describe(pid: int, *, running: bool) -> Holder:
     return Holder(pid, command, notebook or None, port if running else None)
 
 
+def _aligned_groups(total: int, size: int) -> list[tuple[int, ...]]:
+    """Those among the chips to which this process was itself confined, if it was."""
+    groups = [tuple(range(first, first + size)) for first in range(0, total, size)]
+    listed = os.environ.get("TPU_VISIBLE_CHIPS", "").replace(",", " ").split()
+    return [group for group in groups if not listed or set(map(str, group)) <= set(listed)]
+
+
 def subset_sizes(total: int) -> list[int]:
-    return [size for size in _BOUNDS if size < total and total % size == 0] + [total]
+    sizes = [size for size in (1, 2, 4) if size < total and total % size == 0] + [total]
+    return [size for size in sizes if size and _aligned_groups(total, size)]
 
 
 def subsets(total: int, size: int) -> list[tuple[int, ...]]:
     """The groups of `size` chips that can form a mesh of their own."""
     if size not in subset_sizes(total):
-        sizes = " or ".join(map(str, subset_sizes(total)))
-        raise PallasLabError(f"Of {plural(total, 'chip')}, a kernel can take {sizes}, not {size}.")
-    return [tuple(range(first, first + size)) for first in range(0, total, size)]
+        sizes = " or ".join(map(str, subset_sizes(total))) or "none"
+        confined = " With TPU_VISIBLE_CHIPS set, only those count." * (
+            "TPU_VISIBLE_CHIPS" in os.environ
+        )
+        raise PallasLabError(
+            f"Of {plural(total, 'chip')}, a kernel can take {sizes}, not {size}.{confined}"
+        )
+    return _aligned_groups(total, size)
 
 
-def chip_environment(inherited: Mapping[str, str], subset: Sequence[int], total: int) -> dict:
-    """The environment of a process that is to use exactly these chips."""
-    environment = {**inherited, "JAX_PLATFORMS": "tpu,cpu"}
-    environment.pop("TPU_VISIBLE_CHIPS", None)
-    if len(subset) == total:
-        return environment
-    return environment | {
+def _bounds(generation: str, total: int, size: int) -> str:
+    if generation == "8i":  # Its hosts are a row of chips.
+        return f"{size},1,1"
+    if size == 2:
+        return "2,1,1" if total == 2 and generation not in ("v5p", "8t") else "1,2,1"
+    if size == 8:
+        return {"v6e": "2,4,1", "v4": "2,2,2", "7x": "2,2,2"}.get(generation, "4,2,1")
+    return "2,2,1" if size == 4 else f"{size},1,1"
+
+
+def chip_variables(present: Sequence[LocalChip], subset: Sequence[int]) -> dict[str, str]:
+    """What makes a process use exactly these chips, and wait for no other host of its slice."""
+    port = _PROCESS_PORT + subset[0]
+    variables = {
         "TPU_VISIBLE_CHIPS": ",".join(map(str, subset)),
         "TPU_PROCESS_BOUNDS": "1,1,1",
-        "TPU_CHIPS_PER_PROCESS_BOUNDS": _BOUNDS[len(subset)],
-        "TPU_PROCESS_PORT": str(_PROCESS_PORT + subset[0]),
+        "TPU_CHIPS_PER_PROCESS_BOUNDS": _bounds(present[0].generation, len(present), len(subset)),
+        "TPU_PROCESS_ADDRESSES": f"localhost:{port}",
+        "TPU_PROCESS_PORT": str(port),
+        "CLOUD_TPU_TASK_ID": "0",
         "TPU_RUNTIME_METRICS_PORTS": str(_METRICS_PORT + subset[0]),
-        # Our reservations stand in for libtpu's one lock on the whole host.
-        "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
     }
+    if len(subset) < len(present):
+        # Our reservations stand in for libtpu's one lock on the whole host.
+        variables["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1"
+    return variables
+
+
+def lone_host_variables() -> dict[str, str]:
+    """For a process that has this host to itself. A choice of chips in the environment stands."""
+    present = find_chips()
+    if not present or os.environ.keys() & {"TPU_VISIBLE_CHIPS", "TPU_PROCESS_BOUNDS"}:
+        return {}
+    return chip_variables(present, range(len(present)))
 
 
 def busy_text(holders: Mapping[int, object]) -> str:

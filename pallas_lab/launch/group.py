@@ -2,11 +2,12 @@
 
 The controller listens on loopback, and the engines reach it through their SSH links. When one
 engine ends, or the notebook does, all are ended. Lines of JSON on stdout give the client's
-connection details, and then the reason for the end.
+connection details, the workers whose links are down, and then the reason for the end.
 """
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -16,6 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.launch import gcloud
+from pallas_lab.launch.file_service import FileService
 from pallas_lab.launch.hosts import Host, find_host
 from pallas_lab.launch.job import RemoteJob, follow_parent
 
@@ -32,7 +35,11 @@ async def _connection_file(path: Path, controller: asyncio.subprocess.Process) -
         with contextlib.suppress(OSError, ValueError):
             return json.loads(path.read_text())
         await asyncio.sleep(0.05)
-    raise PallasLabError("The ipyparallel controller did not start. See Jupyter's log.")
+    raise PallasLabError(f"The ipyparallel controller did not start. {_log_tail(path.parents[1])}")
+
+
+def _log_tail(profile: Path) -> str:
+    return (profile / "output").read_text(errors="replace").strip()[-1000:]
 
 
 async def _run_engine(job: RemoteJob, connection: dict[str, Any]) -> None:
@@ -58,6 +65,9 @@ async def _run_engine(job: RemoteJob, connection: dict[str, Any]) -> None:
 
 
 async def _run_group(jobs: list[RemoteJob], profile: Path) -> None:
+    # The controller and ssh would otherwise print into the notebook's cells.
+    with (profile / "output").open("ab") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
     controller = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "ipyparallel.controller", f"--profile-dir={profile}"),
         *("--ip=127.0.0.1", "--location=127.0.0.1", "--nodb", "--log-level=CRITICAL"),
@@ -72,7 +82,8 @@ async def _run_group(jobs: list[RemoteJob], profile: Path) -> None:
     )
 
     async def watch_controller() -> None:
-        raise PallasLabError(f"The controller ended with status {await controller.wait()}.")
+        status = await controller.wait()
+        raise PallasLabError(f"The controller ended with status {status}. {_log_tail(profile)}")
 
     engine = await _connection_file(profile / "security/ipcontroller-engine.json", controller)
     client = await _connection_file(profile / "security/ipcontroller-client.json", controller)
@@ -81,7 +92,17 @@ async def _run_group(jobs: list[RemoteJob], profile: Path) -> None:
 
 
 async def _own(host: Host, profile: Path) -> None:
-    jobs = [RemoteJob(host, worker) for worker in range(len(host.ssh))]
+    files = FileService(host, Path.cwd())
+    down: set[str] = set()
+
+    def on_link(where: str, is_up: bool) -> None:
+        (down.discard if is_up else down.add)(where)
+        _say(down=sorted(down))
+
+    jobs = [
+        RemoteJob(host, worker, files, functools.partial(on_link, where))
+        for worker, where in enumerate(host.ssh)
+    ]
 
     def send(name: str) -> None:
         for job in jobs:
@@ -98,8 +119,9 @@ async def _own(host: Host, profile: Path) -> None:
 if __name__ == "__main__":
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
-            owning = _own(find_host(sys.argv[1], Path(sys.argv[2])), Path(directory))
-            asyncio.new_event_loop().run_until_complete(owning)
+            name, hosts_file = sys.argv[1], Path(sys.argv[2])
+            host = gcloud.introduced(find_host(name, hosts_file), hosts_file)
+            asyncio.new_event_loop().run_until_complete(_own(host, Path(directory)))
     except PallasLabError as error:
         _say(error=str(error))
     finally:

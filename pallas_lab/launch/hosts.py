@@ -12,11 +12,16 @@ from filelock import FileLock
 
 from pallas_lab.errors import PallasLabError
 
-VERSION = 1
+VERSION = 2
 MOST_WORKERS = 64
 _LARGEST_FILE_BYTES = 2**20
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
 _DESTINATION = re.compile(r"(\w[\w.@-]*@)?[\w:][\w.:-]*", re.ASCII)
+_NODE = re.compile(r"projects/\w[\w.:-]*/locations/\w[\w-]*/nodes/\w[\w-]*", re.ASCII)
+# gcloud ends a host key's alias with the key's last characters, which are base64.
+_WORD = re.compile(r"\w[\w.+/=-]*", re.ASCII)
+_VERSION_1_KEYS = {"ssh", "port", "identity_file", "python", "directory", "grace_seconds"}
+_LEARNED_FROM_GCLOUD = ("host_key_alias", "known_hosts", "iap_instance")
 _SECTION = re.compile(r"\[(.*?)\]")
 
 
@@ -35,6 +40,11 @@ class Host:
       python: The remote interpreter that has Pallas Lab.
       directory: Where remote kernels start.
       grace_seconds: How long a remote kernel outlives its link.
+      send_modules: Whether the notebook's Python modules follow it there.
+      gcloud: The full name of the Cloud TPU VM, if gcloud looks after the login.
+      route: How gcloud reaches it: `external`, `internal` or `iap`.
+      host_key_alias: Each worker's name in the file `known_hosts`.
+      iap_instance: Each worker's name to Identity-Aware Proxy.
     """
 
     name: str
@@ -44,6 +54,12 @@ class Host:
     python: str = "python3"
     directory: str = "~"
     grace_seconds: int = 60
+    send_modules: bool = True
+    gcloud: str | None = None
+    route: str = "external"
+    host_key_alias: tuple[str, ...] = ()
+    known_hosts: str | None = None
+    iap_instance: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, name: object, settings: Mapping[str, Any]) -> "Host":
@@ -64,15 +80,27 @@ class Host:
                 raise BadSetting(key, f"{key} {text!r} {error}.") from None
         if "ssh" not in values:
             raise BadSetting("", f"Host {name!r} needs `ssh`: an alias or user@address.")
+        for key in ("host_key_alias", "iap_instance"):
+            if key in values and len(values[key]) != len(values["ssh"]):
+                raise BadSetting(key, f"{key} must have one name for each of `ssh`.")
+        for key in ("route", "iap_instance"):
+            if values.get(key, "external") != "external" and "gcloud" not in values:
+                raise BadSetting(key, f"{key} is only for a VM that was added from gcloud's list.")
         return cls(name.strip().lower(), **values)
 
     def settings(self) -> dict[str, str]:
         """Those that differ from the default, as the file has them."""
         return {
-            field.name: ", ".join(value) if isinstance(value, tuple) else str(value)
+            field.name: _text(value)
             for field in dataclasses.fields(self)[1:]
             if (value := getattr(self, field.name)) != field.default
         }
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return ", ".join(value) if isinstance(value, tuple) else str(value)
 
 
 def is_destination(text: str) -> bool:
@@ -105,6 +133,31 @@ def _number(low: int, high: int) -> Callable[[str], int]:
     return read
 
 
+def _yes_or_no(text: str) -> bool:
+    if text.lower() not in configparser.ConfigParser.BOOLEAN_STATES:
+        raise ValueError("must be yes or no")
+    return configparser.ConfigParser.BOOLEAN_STATES[text.lower()]
+
+
+def _node(text: str) -> str:
+    if not _NODE.fullmatch(text):
+        raise ValueError("must be projects/PROJECT/locations/ZONE/nodes/NAME")
+    return text
+
+
+def _route(text: str) -> str:
+    if text.lower() not in ("external", "internal", "iap"):
+        raise ValueError("must be external, internal or iap")
+    return text.lower()
+
+
+def _words(text: str) -> tuple[str, ...]:
+    found = tuple(part.strip() for part in text.rstrip(",").split(","))
+    if not all(map(_WORD.fullmatch, found)):
+        raise ValueError("must be names, with commas between")
+    return found
+
+
 _READERS: dict[str, Callable[[str], Any]] = {
     "ssh": _destinations,
     "port": _number(1, 65535),
@@ -112,6 +165,12 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "python": _path,
     "directory": _path,
     "grace_seconds": _number(5, 86400),
+    "send_modules": _yes_or_no,
+    "gcloud": _node,
+    "route": _route,
+    "host_key_alias": _words,
+    "known_hosts": _path,
+    "iap_instance": _words,
 }
 
 
@@ -138,10 +197,63 @@ def add_host(host: Host) -> None:
         if host.name in hosts:
             raise PallasLabError(f"There is already a host named {host.name!r}.")
         entries = [f"{key} = {value}" for key, value in host.settings().items()]
-        start = lines or ["[pallas-lab]", f"version = {VERSION}"]
-        return [*start, "", f"[host {host.name}]", *entries]
+        start = lines or ["[pallas-lab]", "version = 1"]
+        return _with_version([*start, "", f"[host {host.name}]", *entries], host)
 
     _rewrite(edit)
+
+
+def edit_host(name: str, changes: Mapping[str, Any], path: Path | None = None) -> Host:
+    """Changes only the lines of settings that differ. An empty setting takes its default."""
+    name = find_host(name, path).name
+
+    def edit(lines: list[str], hosts: dict[str, Host]) -> list[str]:
+        host = _changed(hosts[name], changes)
+        old, new = hosts[name].settings(), host.settings()
+        for key in _READERS:
+            if old.get(key) != new.get(key):
+                lines = _with_setting(lines, f"host {name}", key, new.get(key))
+        return _with_version(lines, host)
+
+    _rewrite(edit, path)
+    return find_host(name, path)
+
+
+def _changed(host: Host, changes: Mapping[str, Any]) -> Host:
+    """What gcloud told us is dropped once it no longer describes the host."""
+    typed = host.settings() | dict(changes)
+    plain = Host.parse(host.name, typed | dict.fromkeys(_LEARNED_FROM_GCLOUD))
+    if host.gcloud and "host_key_alias" not in changes:
+        if plain.ssh != host.ssh and plain.gcloud == host.gcloud:
+            return dataclasses.replace(plain, gcloud=None, route="external")
+        if (plain.gcloud, plain.route) != (host.gcloud, host.route):
+            return plain
+    return Host.parse(host.name, typed)
+
+
+def _with_setting(lines: list[str], section: str, key: str, value: str | None) -> list[str]:
+    """Sets or removes one setting, and keeps a comment at the end of its line."""
+    inside = [
+        n
+        for n, (line, title) in enumerate(zip(lines, _sections(lines), strict=True))
+        if title == section and line.strip() and not line.strip().startswith(("#", ";"))
+    ]
+    entry = [] if value is None else [f"{key} = {value}"]
+    for n in inside:
+        if re.match(rf"\s*{key}\s*[=:]", lines[n], re.IGNORECASE):
+            comment = "".join(re.findall(r"\s+[#;].*", lines[n]))
+            kept = "".join([*entry, comment]).strip()
+            return [*lines[:n], *([kept] if kept else []), *lines[n + 1 :]]
+    return [*lines[: inside[-1] + 1], *entry, *lines[inside[-1] + 1 :]]
+
+
+def _with_version(lines: list[str], host: Host) -> list[str]:
+    """A file stays at version 1, which every release reads, until a host needs more."""
+    if host.settings().keys() <= _VERSION_1_KEYS:
+        return lines
+    if "pallas-lab" not in _sections(lines):
+        lines = ["[pallas-lab]", "", *lines]
+    return _with_setting(lines, "pallas-lab", "version", str(VERSION))
 
 
 def remove_host(name: str) -> None:
@@ -156,8 +268,10 @@ def remove_host(name: str) -> None:
     )
 
 
-def _rewrite(edit: Callable[[list[str], dict[str, Host]], list[str]]) -> None:
-    path = hosts_path().resolve()
+def _rewrite(
+    edit: Callable[[list[str], dict[str, Host]], list[str]], path: Path | None = None
+) -> None:
+    path = (path or hosts_path()).resolve()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock", timeout=30):
@@ -226,8 +340,8 @@ def _parse(lines: list[str], path: Path) -> dict[str, Host]:
         ) from None
 
     version = parser.get("pallas-lab", "version", fallback=str(VERSION)).strip("'\"")
-    if version != str(VERSION):
-        message = f"this Pallas Lab reads version {VERSION}, not {version!r}. Upgrade it."
+    if version not in ("1", str(VERSION)):
+        message = f"this Pallas Lab reads versions up to {VERSION}, not {version!r}. Upgrade it."
         raise fail("pallas-lab", "version", message)
     hosts = {}
     for section in parser.sections():

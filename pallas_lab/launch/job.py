@@ -7,20 +7,30 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.launch import preflight, ssh
 from pallas_lab.launch.channel import GREETING, Channel, Stream
+from pallas_lab.launch.file_service import FileService
 from pallas_lab.launch.hosts import Host
 from pallas_lab.launch.supervisor import GONE_STATUS
 
 _LOGIN_DEADLINE_S = 45
 _START_DEADLINE_S = 120
 _STOP_DEADLINE_S = 3
+_FIRST_STREAM = 2**32  # The host counts its own streams from 0.
+
+MIRROR = "module_mirror.py"
+"""Sent with each job, into its directory."""
 
 
 class RemoteJob:
     """A process under a `supervisor`.
+
+    Args:
+      files: Answers the job's requests for modules, and takes what it sends back.
+      on_link: Told when the link drops (False) and comes back (True).
 
     Attributes:
       directory: A private directory on the host, for the job's files and sockets.
@@ -28,10 +38,13 @@ class RemoteJob:
       status: The job's exit status, where the host could report one.
     """
 
-    def __init__(self, host: Host, worker: int = 0) -> None:
+    def __init__(
+        self, host: Host, worker: int, files: FileService, on_link: Callable[[bool], None]
+    ) -> None:
         self.host, self.worker = host, worker
+        self._files, self._on_link, self._is_down = files, on_link, False
         self.directory = f"/tmp/pallas-lab-{secrets.token_hex(8)}"
-        self.channel = Channel(self._connect)
+        self.channel = Channel(self._connect, _FIRST_STREAM)
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.status: int | None = None
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -57,10 +70,11 @@ class RemoteJob:
         self._local_ports = local_ports or {}
         self.channel.note(
             arguments=arguments,
-            files=files,
-            env=env,
+            files={**files, MIRROR: Path(__file__).with_name(MIRROR).read_text()},
+            env={**env, "PALLAS_LAB_JOB": self.directory},
             expect=expect,
-            listen=list(self._local_ports),
+            listen=["files", *self._local_ports],
+            alone=len(self.host.ssh) == 1,
             directory=self.host.directory,
             grace_seconds=self.host.grace_seconds,
         )
@@ -88,6 +102,8 @@ class RemoteJob:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _connect(self, name: str) -> Stream:
+        if name == "files":
+            return await self._files.connect(self.worker)
         return await asyncio.open_connection("127.0.0.1", self._local_ports[name])
 
     def _end(self, reason: str) -> None:
@@ -105,12 +121,18 @@ class RemoteJob:
         if not self._ready.done():
             self._end("SSH did not bring up the link.")
         while not self.ended.done():
+            self._set_down(True)
             if time.monotonic() - self.channel.heard > self.host.grace_seconds:
                 self._end(f"Its link was down for over {self.host.grace_seconds} s.")
             elif await self._log_in("attach") == GONE_STATUS:
                 self._end("It ended while its link was down.")
             else:
                 await asyncio.sleep(1)
+
+    def _set_down(self, is_down: bool) -> None:
+        if is_down != self._is_down:
+            self._is_down = is_down
+            self._on_link(not is_down)
 
     async def _log_in(self, action: str) -> int | None:
         """Carries the channel for as long as one SSH connection lasts."""
@@ -125,6 +147,7 @@ class RemoteJob:
         try:
             async with asyncio.timeout(_LOGIN_DEADLINE_S):
                 await process.stdout.readuntil(GREETING)
+            self._set_down(False)
             await self.channel.run(process.stdout, process.stdin)
             await asyncio.sleep(0)  # A last note, which explains the end, is read first.
         except (TimeoutError, EOFError, asyncio.LimitOverrunError):

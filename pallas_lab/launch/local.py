@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import fcntl
 import os
 from typing import Any
 
 import traitlets
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.launch import chips
+from pallas_lab.launch import chips, overview
 from pallas_lab.launch.provisioner import Provisioner
 from pallas_lab.text import plural
 
@@ -28,8 +27,11 @@ class ChipProvisioner(Provisioner):
         present = chips.find_chips()
         if not present:
             raise PallasLabError("This machine has no TPU. Choose the TPU simulator, or a host.")
-        size = self.count or len(present)
-        held: dict[int, object] = {**await asyncio.to_thread(chips.find_holders, present)}
+        size = self.count or max(chips.subset_sizes(len(present)), default=len(present))
+        holders = await asyncio.to_thread(chips.find_holders, present)
+        if holders and self.server:
+            holders = overview.renamed(holders, await overview.kernels_of(self.server))
+        held: dict[int, object] = {**holders}
         # A restart keeps its chips if it can.
         for subset in sorted(chips.subsets(len(present), size), key=lambda s: s != self.subset):
             if held.keys() & set(subset):
@@ -40,12 +42,15 @@ class ChipProvisioner(Provisioner):
                     held |= dict.fromkeys(taken, "a kernel of another user, or one just starting")
                     continue
                 self.subset = subset
-                kwargs["env"] = chips.chip_environment(kwargs["env"], subset, len(present))
+                variables = chips.chip_variables(present, subset)
+                kwargs["env"] = kwargs["env"] | variables | {"JAX_PLATFORMS": "tpu,cpu"}
                 return await self.start_process(cmd, pass_fds=list(locks.values()), **kwargs)
         raise PallasLabError(f"No group of {plural(size, 'chip')} is free. {chips.busy_text(held)}")
 
 
 def _lock(chip: chips.LocalChip, stack: contextlib.ExitStack) -> int | None:
+    import fcntl  # Windows lacks it, and Jupyter loads this module there too.
+
     descriptor = os.open(chip.pci, os.O_RDONLY)
     stack.callback(os.close, descriptor)
     try:

@@ -12,8 +12,10 @@ import sys
 from pathlib import Path
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.launch import gcloud, link_state
+from pallas_lab.launch.file_service import FileService
 from pallas_lab.launch.hosts import find_host
-from pallas_lab.launch.job import RemoteJob, follow_parent
+from pallas_lab.launch.job import MIRROR, RemoteJob, follow_parent
 
 _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port", "hb_port")
 
@@ -29,16 +31,25 @@ async def _start(job: RemoteJob, connection_file: str) -> None:
         else:
             await asyncio.start_server(joiner, local["ip"], local[port])
     await job.start(
-        ["-m", "ipykernel_launcher", "-f", f"{job.directory}/kernel.json"],
+        [f"{job.directory}/{MIRROR}", "-f", f"{job.directory}/kernel.json"],
         files={"kernel.json": json.dumps(remote)},
-        env={"JPY_SESSION_NAME": os.environ.get("JPY_SESSION_NAME", "")},
+        env={
+            "JPY_SESSION_NAME": os.environ.get("JPY_SESSION_NAME", ""),
+            "PALLAS_LAB_SEND_MODULES": "1" if job.host.send_modules else "",
+        },
         expect=[f"kernel-{number}" for number in numbers.values()],
     )
 
 
 async def _relay(name: str, hosts_file: str, connection_file: str) -> int:
+    def on_link(is_up: bool) -> None:
+        down = link_state.Trouble("reconnecting", f"The link to {name} is down. Reconnecting.")
+        link_state.record(connection_file, None if is_up else down)
+
     try:
-        job = RemoteJob(find_host(name, Path(hosts_file)))
+        host = gcloud.introduced(find_host(name, Path(hosts_file)), Path(hosts_file))
+        # Jupyter starts a kernel, and so this process, in the notebook's folder.
+        job = RemoteJob(host, 0, FileService(host, Path.cwd()), on_link)
         dismissed = follow_parent(job.signal)
         await _start(job, connection_file)
     except (PallasLabError, OSError) as error:
@@ -49,7 +60,9 @@ async def _relay(name: str, hosts_file: str, connection_file: str) -> int:
         outcomes: list[asyncio.Future] = [dismissed, job.ended]
         await asyncio.wait(outcomes, return_when="FIRST_COMPLETED")
         if job.ended.done() and job.status != 0:
-            print(f"The kernel on {name} is gone. {job.ended.result()}", file=sys.stderr)
+            loss = f"The kernel on {name} was lost, with its variables. {job.ended.result()}"
+            link_state.record(connection_file, link_state.Trouble("lost", loss))
+            print(loss, file=sys.stderr)
     finally:
         await job.stop()
     return 0 if job.status == 0 else 1

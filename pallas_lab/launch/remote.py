@@ -12,6 +12,7 @@ from typing import Any
 import traitlets
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.launch import ssh
 from pallas_lab.launch.hosts import hosts_path
 from pallas_lab.launch.provisioner import Provisioner
 
@@ -24,10 +25,9 @@ class SshProvisioner(Provisioner):
     process: Any
 
     async def launch(self, cmd: list[str], **kwargs: Any) -> None:
-        assert self.parent is not None
-        connection_file = os.path.abspath(self.parent.connection_file)  # type: ignore[attr-defined]
+        ssh.refuse_windows()
         relay = [sys.executable, "-P", "-m", "pallas_lab.launch.relay", self.host]
-        relay += [self.hosts_file or str(hosts_path()), connection_file]
+        relay += [self.hosts_file or str(hosts_path()), self.connection_file]
         kwargs |= {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         await self.start_process(relay, **kwargs)
         try:
@@ -51,7 +51,9 @@ class SshProvisioner(Provisioner):
         return line
 
     async def send_signal(self, signum: int) -> None:
-        if self.process:
+        if self.has_placeholder:
+            await super().send_signal(signum)
+        elif self.process:
             with contextlib.suppress(BrokenPipeError):
                 os.write(self.process.stdin.fileno(), f"{signal.Signals(signum).name}\n".encode())
 

@@ -18,7 +18,16 @@ from jupyter_server.utils import url_path_join
 from tornado import web
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.launch import chips, gcloud, hosts, preflight, ssh, targets, tutorials, usage
+from pallas_lab.launch import (
+    gcloud,
+    hosts,
+    installing,
+    overview,
+    preflight,
+    ssh,
+    targets,
+    tutorials,
+)
 
 _VIEWS = Path(__file__).parents[1] / "views" / "static"
 _READ_DEADLINE_S = 300
@@ -97,42 +106,8 @@ class Targets(_Route):
     @web.authenticated
     @authorized
     async def get(self) -> None:
-        manager = self.kernel_manager
-        kernels = {
-            getattr(manager.get_kernel(kernel).provisioner, "pid", None): kernel
-            for kernel in manager.list_kernel_ids()
-        }
-        await self.respond(lambda: _overview(kernels))
-
-
-def _overview(kernels: dict[int | None, str]) -> dict[str, Any]:
-    listed, problem = targets.refresh_targets()
-    present = chips.find_chips()
-    holders = chips.find_holders(present)
-    used = usage.read_usage(present, holders)
-
-    def is_free(target: targets.Target) -> bool:
-        groups = chips.subsets(len(present), target.count) if target.count else [()]
-        return any(holders.keys().isdisjoint(group) for group in groups)
-
-    def describe(holder: chips.Holder | None) -> dict[str, Any] | None:
-        if holder is None:
-            return None
-        return {"text": str(holder), "kernel_id": kernels.get(holder.pid)}
-
-    return {
-        "targets": [dataclasses.asdict(target) | {"free": is_free(target)} for target in listed],
-        "chips": [
-            {
-                "index": chip.index,
-                "generation": chip.generation,
-                "holder": describe(holders.get(chip.index)),
-                "usage": used.get(chip.index),
-            }
-            for chip in present
-        ],
-        "problem": problem,
-    }
+        kernels = await overview.kernels_of(self)
+        await self.respond(lambda: overview.overview(kernels))
 
 
 class Hosts(_Route):
@@ -154,6 +129,18 @@ class Hosts(_Route):
 class OneHost(_Route):
     @web.authenticated
     @authorized
+    async def get(self, name: str) -> None:
+        """The settings that differ from the default."""
+        await self.respond(lambda: hosts.find_host(name).settings())
+
+    @web.authenticated
+    @authorized(action="execute")
+    async def put(self, name: str) -> None:
+        changes = self.body()
+        await self.respond(lambda: hosts.edit_host(name, changes).settings())
+
+    @web.authenticated
+    @authorized
     async def delete(self, name: str) -> None:
         await self.respond(lambda: hosts.remove_host(name))
 
@@ -163,6 +150,21 @@ class Preflight(_Route):
     @authorized(action="execute")
     async def post(self, name: str) -> None:
         await self.respond(lambda: preflight.check_host(hosts.find_host(name)), network=True)
+
+
+class Install(_Route):
+    @web.authenticated
+    @authorized
+    async def get(self, name: str) -> None:
+        """What `post` would run, and where."""
+        await self.respond(
+            lambda: {"script": installing.script(), "workers": hosts.find_host(name).ssh}
+        )
+
+    @web.authenticated
+    @authorized(action="execute")
+    async def post(self, name: str) -> None:
+        await self.respond(lambda: installing.install(hosts.find_host(name)), network=True)
 
 
 class CloudTpus(_Route):
@@ -193,6 +195,7 @@ ROUTES = {
     "hosts": Hosts,
     "hosts/([^/]+)": OneHost,
     "hosts/([^/]+)/preflight": Preflight,
+    "hosts/([^/]+)/install": Install,
     "cloud-tpus": CloudTpus,
     "tutorials": Tutorials,
 }

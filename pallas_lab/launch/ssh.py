@@ -4,8 +4,11 @@ import glob
 import os
 import re
 import shlex
+import sys
 from pathlib import Path
 
+from pallas_lab.errors import PallasLabError
+from pallas_lab.launch import gcloud
 from pallas_lab.launch.hosts import Host, is_destination
 
 _OPTIONS = (
@@ -19,6 +22,14 @@ _OPTIONS = (
 )
 
 
+def refuse_windows() -> None:
+    if sys.platform == "win32":
+        raise PallasLabError(
+            "Remote hosts do not work from Windows, which lacks the Unix sockets and process "
+            "groups that they need. Run Jupyter under WSL."
+        )
+
+
 def login_command(host: Host, worker: int = 0) -> list[str]:
     """What the user would type to log in."""
     command = ["ssh"]
@@ -28,22 +39,32 @@ def login_command(host: Host, worker: int = 0) -> list[str]:
         command += ["-p", str(host.port)]
     if host.identity_file:
         command += ["-i", os.path.expanduser(host.identity_file)]
+    if host.host_key_alias:
+        command += ["-o", f"HostKeyAlias={host.host_key_alias[worker]}", "-o", "CheckHostIP=no"]
+    if host.known_hosts:
+        quoted = re.sub(r'["\\]', r"\\\g<0>", host.known_hosts).replace("%", "%%")
+        command += ["-o", f'UserKnownHostsFile="{quoted}"']
+    if host.gcloud and host.identity_file:
+        command += ["-o", "IdentitiesOnly=yes"]
+    if host.iap_instance:
+        command += ["-o", f"ProxyCommand={gcloud.tunnel_command(host, worker)}"]
     return [*command, host.ssh[worker]]
 
 
-def remote_python(host: Host) -> str:
-    """The interpreter as one word of a remote shell command, in which only `~/` is special."""
-    if host.python.startswith("~/"):
-        return "~/" + shlex.quote(host.python[2:])
-    return shlex.quote(host.python)
+def quoted(path: str) -> str:
+    """A path as one word of a remote shell command, in which only `~/` is special."""
+    return "~/" + shlex.quote(path[2:]) if path.startswith("~/") else shlex.quote(path)
+
+
+def command(host: Host, worker: int, program: str, *arguments: str) -> list[str]:
+    """Runs a program there, with no prompts, and only if the host key is already known."""
+    *login, destination = login_command(host, worker)
+    options = [word for option in _OPTIONS for word in ("-o", option)]
+    return [*login, "-T", *options, "--", destination, f"{quoted(program)} {shlex.join(arguments)}"]
 
 
 def python_command(host: Host, worker: int, *arguments: str) -> list[str]:
-    """Runs the host's Python, with no prompts, and only if its host key is already known."""
-    *login, destination = login_command(host, worker)
-    options = [word for option in _OPTIONS for word in ("-o", option)]
-    remote = f"{remote_python(host)} {shlex.join(arguments)}"
-    return [*login, "-T", *options, "--", destination, remote]
+    return command(host, worker, host.python, *arguments)
 
 
 def aliases() -> list[str]:

@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from pallas_lab.launch import chips
 from pallas_lab.launch.channel import GREETING, Channel
 
 GONE_STATUS = 75
@@ -56,11 +57,12 @@ class Supervisor:
         for name in job["listen"]:
             joiner = functools.partial(self.channel.open, name)
             await asyncio.start_unix_server(joiner, self.directory / name)
+        bounds = chips.lone_host_variables() if job.get("alone") else {}
         process = await asyncio.create_subprocess_exec(
             sys.executable,
             *job["arguments"],
             cwd=os.path.expanduser(job["directory"]),
-            env=os.environ | job["env"] | {"JPY_PARENT_PID": str(os.getpid())},
+            env=os.environ | bounds | job["env"] | {"JPY_PARENT_PID": str(os.getpid())},
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
             start_new_session=True,

@@ -44,7 +44,7 @@ def chip_targets(present: Sequence[chips.LocalChip]) -> list[Target]:
             "All of this machine" if size == len(present) else "Shares this machine",
             count=size,
         )
-        for size in (reversed(chips.subset_sizes(len(present))) if present else ())
+        for size in reversed(chips.subset_sizes(len(present)))
     ]
 
 
@@ -72,7 +72,10 @@ def refresh_targets() -> tuple[list[Target], str | None]:
 
 def kernel_spec(target: Target) -> dict[str, Any]:
     argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    metadata: dict[str, Any] = {"pallas_lab": {"version": 1, "kind": target.kind}}
+    metadata: dict[str, Any] = {
+        "pallas_lab": {"version": 1, "kind": target.kind},
+        "supported_encryption": ["curve"],
+    }
     env = {}
     if target.kind == "slice":
         argv.append("--IPKernelApp.extra_extensions=pallas_lab.launch.slices")

@@ -24,7 +24,7 @@ def read_usage(
             served.setdefault(holder.metrics_port, []).append(index)
     if not served or importlib.util.find_spec("tpu_info") is None:
         return {}
-    command = [sys.executable, "-m", __name__, chips[0].generation, json.dumps(served)]
+    command = [sys.executable, "-P", "-m", __name__, chips[0].generation, json.dumps(served)]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=deadline_s)
         return {int(index): usage for index, usage in json.loads(done.stdout).items()}
@@ -36,13 +36,17 @@ def _query(generation: str, served: Mapping[str, list[int]]) -> dict[int, Usage]
     import grpc
     from tpu_info import device, metrics
 
-    model = next(chip for chip in device.TpuChip if chip.value.name == generation)
+    model = next((chip for chip in device.TpuChip if chip.value.name == generation), None)
+    if model is None:
+        return {}
+    # A tpu7x reports a duty cycle for each device, and older chips one for the chip.
+    read = metrics.get_chip_usage_new if generation == "7x" else metrics.get_chip_usage
     cores = model.value.devices_per_chip
     found = {}
     for port, indices in served.items():
         try:
-            rows = metrics.get_chip_usage(model, f"127.0.0.1:{port}")
-        except (grpc.RpcError, AssertionError):
+            rows = read(model, f"127.0.0.1:{port}")
+        except (grpc.RpcError, AssertionError):  # No program is running, or it is just starting.
             continue
         if len(rows) != cores * len(indices):
             continue
@@ -51,7 +55,7 @@ def _query(generation: str, served: Mapping[str, list[int]]) -> dict[int, Usage]
             found[index] = {
                 "hbm_used_bytes": sum(row.memory_usage for row in own),
                 "hbm_total_bytes": sum(row.total_memory for row in own),
-                "duty_cycle_percent": own[0].duty_cycle_pct,
+                "duty_cycle_percent": sum(row.duty_cycle_pct for row in own) / cores,
             }
     return found
 

@@ -13,7 +13,7 @@ from pallas_lab.frontend.tracing.tracer import no_mesh
 from pallas_lab.transfer import history, trees
 from pallas_lab.transfer.assembly import Incoming, Piece
 from pallas_lab.transfer.serving import checked_name
-from pallas_lab.transfer.transport import client_of, raw_server
+from pallas_lab.transfer.transport import client_of, default_layout, raw_server
 from pallas_lab.transfer.wire import (
     VERSION,
     Channel,
@@ -77,12 +77,10 @@ class _Sender:
         with self.talking():
             layouts = self.ask({"pieces": [(piece.leaf, piece.box) for piece in pieces]})["layouts"]
             for piece, theirs in zip(pieces, layouts, strict=True):
-                (device,) = piece.spec.sharding.device_set
-                ours = device.client.get_default_layout(piece.spec.dtype, piece.spec.shape, device)
-                if str(ours) != theirs:
+                if (ours := str(default_layout(piece.spec))) != theirs:
                     raise TransferError(
-                        f"{self.name} holds an array in the layout {theirs}, and {device} would "
-                        f"read it as {ours}. Use one kind of device, and default layouts."
+                        f"{self.name} holds an array in the layout {theirs}, and this process "
+                        f"would read it as {ours}. Use one kind of device, and default layouts."
                     )
 
     def start(self, pieces: list[Piece]) -> None:

@@ -4,6 +4,7 @@ import threading
 from typing import Any
 
 from jax.experimental import transfer
+from jax.experimental.layout import Layout
 
 from pallas_lab.transfer.wire import endpoint
 
@@ -18,9 +19,16 @@ def client_of(array: Any) -> Any:
     return next(iter(array.sharding.device_set)).client
 
 
+def default_layout(array: Any) -> Any:
+    """How the bytes of such an array lie on its one device, unless a layout is asked for."""
+    (device,) = array.sharding.device_set
+    return device.client.get_default_layout(array.dtype, array.shape, device)
+
+
 def layout_text(array: Any) -> str:
-    """How the bytes of an array lie on its device."""
-    return str(array._pjrt_layout)
+    """Equal to `str(default_layout(array))` only if that is how the array's bytes lie."""
+    default, actual = default_layout(array), array.format.layout
+    return str(default if Layout.from_pjrt_layout(default) == actual else actual)
 
 
 def raw_server(client: Any, host: str) -> Any:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-import select
+import selectors
 import socket
 import time
 from typing import Any
@@ -80,7 +80,7 @@ class Channel:
 
     def pause(self, seconds: float) -> None:
         """Waits while the peer has nothing to say, and raises at once if it hangs up."""
-        poll = select.poll()
-        poll.register(self.socket, select.POLLIN)
-        if poll.poll(seconds * 1000):
-            raise ConnectionResetError(0, "The connection was closed")
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.socket, selectors.EVENT_READ)
+            if selector.select(seconds):
+                raise ConnectionResetError(0, "The connection was closed")

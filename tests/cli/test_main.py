@@ -40,6 +40,9 @@ def test_opening_copies_the_tutorials_and_keeps_edits(cli, tmp_path, monkeypatch
     assert first.read_text() == "edited"
     assert commands[1][3:5] == ["pallas_lab.cli.jupyterlab", str(first)]
     assert commands[1] == [*commands[0], "--no-browser"]
+    cli("--no-browser")
+    assert commands[2] == commands[1]
+    assert "Commands:" in cli("--help") and "version" in cli("--version")
 
 
 def test_targets_are_added_listed_and_removed(cli, tmp_path):
@@ -52,6 +55,8 @@ def test_targets_are_added_listed_and_removed(cli, tmp_path):
     listed = cli("targets")
     for text in ("pallas-simulator", "TPU v5e, 4 chips", "pallas-host-alias", "Slice of 2 hosts"):
         assert text in listed
+    edited = cli("targets", "edit", "alias", "me@new", "--python", "", "--send-modules", "no")
+    assert edited == cli("targets", "edit", "alias") == "ssh = me@new\nsend_modules = no\n"
     cli("targets", "remove", "pod")
     assert not (tmp_path / "data/kernels/pallas-host-pod").exists()
     assert (tmp_path / "data/kernels/pallas-host-alias/kernel.json").exists()

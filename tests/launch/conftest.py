@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from tests.launch.parts import Kernel, Sshd
+from tests.browser import Jupyter
+from tests.launch.parts import Kernel, Sshd, lay_out_chips, write_gcloud
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +17,15 @@ def private_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
 
 
+@pytest.fixture(autouse=True)
+def folder(tmp_path_factory, monkeypatch):
+    """The notebook's folder, in which kernels are started. It is no folder of the host's."""
+    path = tmp_path_factory.mktemp("notebook") / "my 'work'"
+    path.mkdir()
+    monkeypatch.chdir(path)
+    return path
+
+
 @pytest.fixture
 def sshd(tmp_path_factory, monkeypatch, private_settings):
     server = Sshd(tmp_path_factory.mktemp("host"))
@@ -25,11 +35,20 @@ def sshd(tmp_path_factory, monkeypatch, private_settings):
 
 
 @pytest.fixture
+def lab(tmp_path, sshd):
+    lay_out_chips(tmp_path / "system")
+    gcloud = write_gcloud(tmp_path / "gcloud")
+    server = Jupyter(tmp_path, {"PALLAS_LAB_SSH_CONFIG": sshd.config, "PALLAS_LAB_GCLOUD": gcloud})
+    yield server
+    server.stop()
+
+
+@pytest.fixture
 def start_kernel():
     started = []
 
-    def start(*arguments):
-        started.append(Kernel(*arguments))
+    def start(*arguments, **options):
+        started.append(Kernel(*arguments, **options))
         return started[-1]
 
     yield start

@@ -2,19 +2,23 @@
 
 import contextlib
 import getpass
-import json
 import os
 import queue
+import shlex
 import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
 from jupyter_client import KernelManager
 
+from pallas_lab.launch import targets
+from pallas_lab.launch.hosts import Host, add_host
 from tests.browser import DEADLINE_S, wait_until
 
 
@@ -22,10 +26,12 @@ class Sshd:
     """OpenSSH's server on a loopback port, with its own keys, behind a link that can be cut.
 
     Each connection gets an `sshd -i`, so the port is bound once and never raced for.
+    Setting `cut_after_bytes` cuts the link once that much more has crossed it.
     """
 
     def __init__(self, home):
         self.home, self.up, self.connections, self.servers = home, True, [], []
+        self.cut_after_bytes = None
         self.program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
         if self.program is None:
             pytest.fail("Install openssh-server, or pass --ignore tests/launch.")
@@ -63,7 +69,39 @@ class Sshd:
                 self.connections.append(connection)
                 command = [self.program, "-i", "-f", self.home / "sshd_config"]
                 command += ["-E", self.home / "sshd.log"]
-                self.servers.append(subprocess.Popen(command, stdin=connection, stdout=connection))
+                with socket.create_server(("127.0.0.1", 0)) as inner:
+                    near = socket.create_connection(inner.getsockname())
+                    far, _ = inner.accept()
+                with far:
+                    self.servers.append(subprocess.Popen(command, stdin=far, stdout=far))
+                self.connections.append(near)
+                for ends in ((connection, near), (near, connection)):
+                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
+
+    def _carry(self, source, destination):
+        with contextlib.suppress(OSError):
+            destination.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(2**16):
+                destination.sendall(data)
+                if self.cut_after_bytes is not None:
+                    self.cut_after_bytes -= len(data)
+                    if self.cut_after_bytes <= 0:
+                        self.cut_after_bytes = None
+                        self.cut()
+        with contextlib.suppress(OSError):
+            destination.shutdown(socket.SHUT_WR)
+
+    def provide_uv(self):
+        """Gives logins the real uv, kept offline: dependencies come from this environment."""
+        tools = Path(__file__).parents[2] / ".tools/bin"
+        uv = shutil.which("uv", path=f"{tools}:{os.environ['PATH']}")
+        assert uv, "Run dev.py build, which installs uv."
+        (self.home / "uv.toml").write_text("offline = true\n[pip]\nno-deps = true\n")
+        path = f"{Path(uv).parent}:{Path(sys.executable).resolve().parent}:/usr/bin:/bin"
+        config = self.home / "sshd_config"
+        more = f"PATH={path} UV_CONFIG_FILE={self.home}/uv.toml"
+        more += f" PYTHONPATH={sysconfig.get_path('purelib')}"
+        config.write_text(config.read_text().replace("SetEnv", f"SetEnv {more}"))
 
     def cut(self):
         """Resets every connection, and refuses new ones until `up` is set again."""
@@ -128,34 +166,36 @@ def holding(device, metrics_port):
             process.kill()
 
 
-def write_gcloud(path):
-    """A program that prints what `gcloud compute tpus tpu-vm list` is documented to."""
-    nodes = [
-        {
-            "name": "projects/p/locations/us-east5-b/nodes/pod",
-            "acceleratorType": "v5litepod-16",
-            "state": "READY",
-            "networkEndpoints": [
-                {"ipAddress": "192.0.2.1", "accessConfig": {"externalIp": "203.0.113.1"}},
-                {"ipAddress": "192.0.2.2", "accessConfig": {}},
-            ],
-        },
-        {"name": "projects/p/locations/us-east5-b/nodes/idle", "state": "STOPPED"},
-    ]
-    expected = "compute tpus tpu-vm list --format=json --quiet --zone=us-east5-b"
-    path.write_text(
-        f"#!/bin/sh\n[ \"$*\" = '{expected}' ] || {{ echo 'ERROR: unknown zone' >&2; exit 1; }}\n"
-        f"echo '{json.dumps(nodes)}'\n"
-    )
+def write_script(path, line):
+    path.write_text(f"#!/bin/sh\n{line}\n")
     path.chmod(0o755)
     return path
+
+
+def write_gcloud(path):
+    program = [sys.executable, Path(__file__).with_name("fake_gcloud.py"), path.parent]
+    return write_script(path, f'exec {shlex.join(map(str, program))} "$@"')
+
+
+def write_files(folder, texts):
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def register(**settings):
+    """Adds the sshd as the host `tpu`, and returns its kernel's name."""
+    defaults = {"ssh": "tpu", "python": sys.executable, "grace_seconds": 600}
+    add_host(Host.parse("tpu", defaults | settings))
+    targets.refresh_targets()
+    return "pallas-host-tpu"
 
 
 class Kernel:
     """A kernel started from its spec, as nbclient starts one."""
 
-    def __init__(self, name, notebook="test.ipynb"):
-        self.manager = KernelManager(kernel_name=name)
+    def __init__(self, name, notebook="test.ipynb", **options):
+        self.manager = KernelManager(kernel_name=name, **options)
         self.manager.start_kernel(env=os.environ | {"JPY_SESSION_NAME": notebook})
         self.client = None
         self._connect()

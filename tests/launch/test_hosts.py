@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.launch import gcloud, ssh, targets
-from pallas_lab.launch.hosts import Host, add_host, hosts_path, read_hosts, remove_host
-from tests.launch.parts import write_gcloud
+from pallas_lab.launch import ssh, targets
+from pallas_lab.launch.hosts import Host, add_host, edit_host, hosts_path, read_hosts, remove_host
 
 SAMPLE = Path(__file__).with_name("samples").joinpath("hosts_v1.ini").read_text()
 DEV = Host(
@@ -38,7 +37,7 @@ def test_file_reads_the_same_however_it_was_saved(text):
     ("old", "new", "message"),
     [
         ("# My TPUs", "My TPUs", "line 1: expected"),
-        ("version = 1", "version = 2", "line 3: .*Upgrade"),
+        ("version = 1", "version = 3", "line 3: .*Upgrade"),
         ("port = 2222", "port 2222", "line 7: expected"),
         ("port = 2222", "port = 99999", "line 7: port '99999' must be"),
         ("port = 2222", "prot = 22", "line 7: Unknown setting 'prot'"),
@@ -68,6 +67,33 @@ def test_edits_keep_the_other_hosts_and_the_comments():
         add_host(POD)
 
 
+def test_version_2_is_read():
+    dev, pod = read_hosts(Path(__file__).with_name("samples") / "hosts_v2.ini").values()
+    assert (dev.send_modules, pod.send_modules, pod.route) == (False, True, "iap")
+    assert "HostKeyAlias=tpu.7-0-Ab3/x+" in ssh.login_command(pod, 0)
+    assert "start-iap-tunnel t1v-n-1a2b-w-1 %p" in ssh.login_command(pod, 1)[-2]
+
+
+def test_an_edit_changes_only_its_own_lines_and_the_version_only_if_it_must():
+    text = SAMPLE.replace("port = 2222", "Port: 2222  # the bastion's")
+    hosts_path().write_text(text)
+    edit_host("DEV", {"port": 22, "directory": ""})
+    text = text.replace("Port: 2222", "port = 22").replace("directory = ~/kernels\n", "")
+    assert hosts_path().read_text() == text
+    with pytest.raises(PallasLabError, match="must be yes or no"):
+        edit_host("pod", {"send_modules": "maybe"})
+    assert not edit_host("pod", {"send_modules": "off"}).send_modules
+    assert hosts_path().read_text() == text.replace("n = 1", "n = 2") + "send_modules = no\n"
+
+
+def test_a_typed_address_ends_what_gcloud_had_said():
+    hosts_path().write_text(
+        Path(__file__).with_name("samples").joinpath("hosts_v2.ini").read_text()
+    )
+    assert edit_host("pod", {"python": "mine"}).iap_instance
+    assert list(edit_host("pod", {"ssh": "a"}).settings()) == ["ssh", "identity_file", "python"]
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -77,6 +103,9 @@ def test_edits_keep_the_other_hosts_and_the_comments():
         {"ssh": "a:22"},
         {"ssh": ",".join(["a"] * 65)},
         {"ssh": "a", "identity_file": "-oProxyCommand=x"},
+        {"ssh": "a", "gcloud": "projects/p/locations/z/nodes/--help"},
+        {"ssh": "a", "host_key_alias": "a b"},
+        {"ssh": "a", "route": "iap"},
         {"ssh": "a", "python": "python\n[host b]"},
     ],
 )
@@ -96,19 +125,6 @@ def test_aliases_follow_includes_and_skip_patterns(tmp_path, monkeypatch):
     (tmp_path / "more").write_text("host=e a\nInclude config\n")
     monkeypatch.setenv("PALLAS_LAB_SSH_CONFIG", str(tmp_path / "config"))
     assert ssh.aliases() == ["a", "e"]
-
-
-def test_gcloud(tmp_path):
-    with pytest.raises(PallasLabError, match="not installed"):
-        gcloud.list_tpus("us-east5-b")
-    write_gcloud(tmp_path / "gcloud")
-    pod, idle = gcloud.list_tpus("us-east5-b")
-    assert Host.parse(pod.name, pod.settings).ssh == ("203.0.113.1", "192.0.2.2")
-    assert (idle.state, idle.settings["ssh"]) == ("STOPPED", "")
-    with pytest.raises(PallasLabError, match="unknown zone"):
-        gcloud.list_tpus("elsewhere")
-    with pytest.raises(PallasLabError, match="not the name of a zone"):
-        gcloud.list_tpus("--help")
 
 
 def test_kernel_specs_follow_the_file_and_spare_the_users_own(tmp_path):

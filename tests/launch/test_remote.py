@@ -7,10 +7,10 @@ import psutil
 import pytest
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.launch import preflight, targets
-from pallas_lab.launch.hosts import Host, add_host
+from pallas_lab.launch import preflight
+from pallas_lab.launch.hosts import Host
 from tests.browser import wait_until
-from tests.launch.parts import lay_out_chips
+from tests.launch.parts import lay_out_chips, register
 
 # Holds the interpreter lock and ignores every signal that can be ignored.
 NATIVE_HANG = """
@@ -21,13 +21,6 @@ mutex = ctypes.create_string_buffer(64)
 libc.pthread_mutex_lock(mutex)
 libc.creat(b'hanging', 0o600), libc.pthread_mutex_lock(mutex)
 """
-
-
-def register(**settings):
-    defaults = {"ssh": "tpu", "python": sys.executable, "grace_seconds": 600}
-    add_host(Host.parse("tpu", defaults | settings))
-    targets.refresh_targets()
-    return "pallas-host-tpu"
 
 
 def test_launch_interrupt_restart_and_shut_down(sshd, start_kernel):
@@ -61,6 +54,27 @@ def test_launch_interrupt_restart_and_shut_down(sshd, start_kernel):
     kernel.stop()
     sshd.wait_until_empty()
     assert not private.exists()
+
+
+def test_one_worker_of_a_slice_waits_for_no_other(sshd, start_kernel):
+    lay_out_chips(sshd.home / "system")
+    kernel = start_kernel(register())
+    bounds = [kernel.run(f"%env TPU_{name}_BOUNDS") for name in ("PROCESS", "CHIPS_PER_PROCESS")]
+    assert bounds == ["'1,1,1'", "'2,2,1'"]
+
+
+@pytest.mark.parametrize("name", ["pallas-simulator", "pallas-chips-1", "pallas-host-tpu"])
+def test_kernels_start_where_encryption_is_required(sshd, start_kernel, tmp_path, name):
+    lay_out_chips(tmp_path / "system")
+    register()
+    kernel = start_kernel(name, transport_encryption="required")
+    assert kernel.manager.curve_publickey and kernel.run("1 + 1") == "2"
+
+
+def test_on_windows_a_host_says_that_it_cannot_work(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    (check,) = preflight.check_host(Host("a", ("a",)))
+    assert check.status == "error" and "Run Jupyter under WSL" in check.detail
 
 
 def test_a_short_drop_loses_neither_state_nor_output(sshd, start_kernel):
@@ -106,7 +120,7 @@ def test_the_kernel_ends_with_a_client_that_crashes(sshd):
 
 
 def test_a_failed_launch_says_what_is_missing(sshd, start_kernel):
-    with pytest.raises(PallasLabError, match=r"~/absent does not exist.*mkdir -p absent"):
+    with pytest.raises(PallasLabError, match=r"~/absent does not exist.*mkdir -p ~/absent"):
         start_kernel(register(directory="~/absent"))
     sshd.wait_until_empty()
 
@@ -116,7 +130,12 @@ def test_a_failed_launch_says_what_is_missing(sshd, start_kernel):
     [
         ({"ssh": "stranger"}, "login", "host key is not known", "stranger"),
         ({"ssh": "locked"}, "login", "refused your key", "ssh-copy-id"),
-        ({"ssh": "tpu", "python": "absent; touch ran"}, "Python", "does not run", "apt-get"),
+        (
+            {"ssh": "tpu", "python": "absent; touch ran"},
+            "Python",
+            "does not run",
+            "targets install a",
+        ),
     ],
 )
 def test_preflight_names_the_first_obstacle(sshd, settings, name, detail, fix):
@@ -132,7 +151,7 @@ def test_preflight_of_a_bare_python_and_of_a_ready_host(sshd):
     bare = preflight.check_host(Host("a", ("tpu", "tpu"), python="~/bare/bin/python"))
     lacking = {check.name: check.fix for check in bare if check.status != "ok"}
     assert list(lacking) == ["pallas_lab", "libtpu", "ipyparallel"]
-    assert '~/bare/bin/python -m pip install "jax[tpu]"' in lacking["libtpu"]
+    assert set(lacking.values()) == {"pallas-lab targets install a"}
 
     lay_out_chips(sshd.home / "system")
     ready = preflight.check_host(Host("a", ("tpu",), python=sys.executable))

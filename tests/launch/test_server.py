@@ -18,6 +18,10 @@ REQUESTS = [
     ("GET", "targets"),
     ("GET", "hosts"),
     ("POST", "hosts"),
+    ("GET", "hosts/a"),
+    ("PUT", "hosts/a"),
+    ("GET", "hosts/a/install"),
+    ("POST", "hosts/a/install"),
     ("DELETE", "hosts/a"),
     ("POST", "hosts/a/preflight"),
     ("POST", "cloud-tpus"),
@@ -37,7 +41,7 @@ def status(jupyter, method, route, body=None, **options):
 def test_the_server_never_imports_jax():
     code = (
         "import sys, pallas_lab.cli.main; from pallas_lab.launch import server, local, remote;"
-        "server._overview({}); assert 'jax' not in sys.modules"
+        "server.overview.overview([]); assert 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -1,44 +1,15 @@
+import re
 import socket
-import sys
 
 import nbformat
 import pytest
 
 from pallas_lab.launch import tutorials
-from tests.browser import Jupyter, Notebook, expect
-from tests.launch.parts import holding, lay_out_chips, write_gcloud
-from tests.views.test_host import SETUP
+from tests.browser import Notebook, expect
+from tests.launch.panel import click, run_in_new_notebook, show_sidebar
+from tests.launch.parts import holding
 
 pytestmark = pytest.mark.browser
-
-
-@pytest.fixture
-def lab(tmp_path, sshd):
-    lay_out_chips(tmp_path / "system")
-    gcloud = write_gcloud(tmp_path / "gcloud")
-    server = Jupyter(tmp_path, {"PALLAS_LAB_SSH_CONFIG": sshd.config, "PALLAS_LAB_GCLOUD": gcloud})
-    yield server
-    server.stop()
-
-
-def show_sidebar(page):
-    page.locator(".lm-TabBar-tab[data-id=pallas-lab-tpus]").click()
-    return page.locator(".pl-tpu")
-
-
-def click(scope, label):
-    scope.get_by_role("button", name=label, exact=True).click()
-
-
-def run_in_new_notebook(jupyter, page, name, code):
-    notebook = Notebook(jupyter, page, name)
-    notebook.wait_for_kernel()
-    page.evaluate(
-        "code => jupyterapp.shell.currentWidget.model.cells.get(0).sharedModel.setSource(code)",
-        code,
-    )
-    notebook.run(0)
-    return notebook
 
 
 def test_with_no_tpu_the_simulator_and_the_tutorials_are_offered(jupyter, page):
@@ -81,58 +52,61 @@ def test_local_chips(lab, page, tmp_path):
             page.screenshot(path=tmp_path / "chips.png")
             click(whole, "New notebook")
             expect(dialog).to_contain_text("Chips 0, 1: held by the notebook Untitled")
-            dialog.get_by_role("button", name="Shut down the notebook").click()
-            expect(dialog.get_by_role("button")).to_have_text(["Close"])
             expect(dialog).to_contain_text(f"Chip 3: held by process {process.pid}")
+            # Ending the notebook would not help, so that is not offered.
+            expect(dialog.get_by_role("button")).to_have_text(["Close"])
             click(dialog, "Close")
             assert process.poll() is None
-    expect(whole).not_to_contain_text("busy")
     click(whole, "Move here")
+    click(dialog, "Move")
     expect(status).to_have_text("Target: TPU v5e, 4 chips (#0, #1, #2, #3)")
 
 
-def test_add_a_host_and_see_a_widget_from_it(lab, page, sshd, tmp_path):
+def test_nobody_loses_a_kernel_by_accident(lab, page, tmp_path):
+    def notebooks():
+        return sorted(path.name for path in lab.root.glob("*.ipynb"))
+
+    def running():
+        return sorted(session["path"] for session in lab.api("api/sessions"))
+
     lab.visit(page)
-    page.locator(".jp-LauncherCard", has_text="Add a TPU host").click()
-    sidebar = page.locator(".pl-tpu")
-    form = sidebar.locator("form")
-    expect(form.locator("option[value=tpu]")).to_have_count(1)
-    form.get_by_text("Find with gcloud").click()
-    form.get_by_label("Zone").fill("us-east5-b")
-    click(form, "List TPU VMs")
-    click(form, "pod · v5litepod-16 · READY")
-    expect(form.get_by_label("SSH destination")).to_have_value("203.0.113.1, 192.0.2.2")
+    sidebar, dialog = show_sidebar(page), page.locator(".jp-Dialog")
+    one, pair = (sidebar.locator(f"[data-kernel=pallas-chips-{count}]") for count in (1, 2))
+    for name in ("Untitled.ipynb", "Untitled1.ipynb", "Untitled2.ipynb"):
+        one.get_by_role("button", name="New notebook").dblclick()
+        Notebook(lab, page, name).wait_for_kernel()
+    page.evaluate("jupyterapp.shell.currentWidget.context.rename('train.ipynb')")
+    expect(sidebar.locator("[data-chip='2']")).to_contain_text("the notebook train.ipynb")
+    three = ["Untitled.ipynb", "Untitled1.ipynb", "train.ipynb"]
+    assert notebooks() == running() == three
 
-    form.get_by_label("Name").fill("mine")
-    form.get_by_label("SSH destination").fill("<b>a; b</b>")
-    click(form, "Add")
-    expect(form.get_by_role("alert")).to_contain_text("'<b>a; b</b>' must be an alias")
-    page.screenshot(path=tmp_path / "form.png")
-    form.get_by_label("SSH destination").fill("tpu")
-    form.get_by_label("Python on the host").fill(sys.executable)
-    form.get_by_text("More settings").click()
-    form.get_by_label("Identity file").fill("")
-    form.get_by_label("Seconds to wait").fill("600")
-    click(form, "Add")
-    card = sidebar.locator("[data-kernel=pallas-host-mine]")
-    expect(card).to_contain_text("No TPU is attached to this host.")
-    expect(page.locator(".jp-LauncherCard", has_text="TPU on mine").first).to_be_visible()
+    page.evaluate("jupyterapp.commands.execute('launcher:create').then(() => null)")
+    card = page.locator(".jp-LauncherCard[data-category=Notebook]", has_text="v5e, 2 chips").last
+    card.click()
+    expect(dialog).to_contain_text(re.compile(r"shut down the notebook train.ipynb \(\S+ \d+\)\?"))
+    page.screenshot(path=tmp_path / "busy.png")
+    page.keyboard.press("Enter")
+    expect(dialog).to_have_count(0)
+    click(sidebar.locator("[data-chip='2']"), "Shut down")
+    expect(dialog).to_contain_text("Shut down the notebook train.ipynb")
+    page.keyboard.press("Enter")
+    expect(dialog).to_have_count(0)
+    assert notebooks() == running() == three
 
+    click(pair, "New notebook")
+    click(dialog, "Shut down")
+    expect(page.locator(".pl-tpu-status")).to_have_text("Target: TPU v5e, 2 chips (#2, #3)")
+    assert running() == ["Untitled.ipynb", "Untitled1.ipynb", "Untitled2.ipynb"]
+
+
+def test_a_launch_that_fails_leaves_no_notebook(lab, page):
+    lab.visit(page)
+    card = show_sidebar(page).locator("[data-kernel=pallas-chips-4]")
+    expect(card).to_be_visible()
+    # The panel goes on showing the chips as free, as when they are taken at the last moment.
+    free = lab.api("pallas-lab/targets")
+    page.route("**/pallas-lab/targets*", lambda route: route.fulfill(json=free))
+    lab.api("api/kernels", "POST", {"name": "pallas-chips-1"})
     click(card, "New notebook")
-    code = f"{SETUP}\nimport os, ipywidgets; print(os.environ['TEST_HOST'])\n"
-    code += "ipywidgets.VBox([Bars(['a', 'b']).widget()])"
-    notebook = run_in_new_notebook(lab, page, "Untitled.ipynb", code)
-    expect(notebook.output(0)).to_contain_text(str(sshd.home))
-    view = notebook.view(0, live=True)
-    click(view, "b")
-    expect(view.locator("output")).to_have_text("share 6.0")
-    expect(page.locator(".pl-tpu-status")).to_have_text("Target: TPU on mine")
-    notebook.set_theme("dark")
-    page.screenshot(path=tmp_path / "remote.png")
-
-    click(sidebar.locator("[data-kernel=pallas-simulator]"), "Move here")
-    expect(page.locator(".pl-tpu-status")).to_have_text("Target: TPU simulator")
-    sshd.wait_until_empty()
-    click(card, "Remove")
-    click(page.locator(".jp-Dialog"), "Remove")
-    expect(card).to_have_count(0)
+    expect(page.locator(".jp-Dialog")).to_contain_text("No group of 4 chips is free")
+    assert not list(lab.root.glob("*.ipynb"))

@@ -1,10 +1,12 @@
+import re
 import sys
 
 import psutil
 
-from pallas_lab.launch import targets
+from pallas_lab.launch import link_state, targets
 from pallas_lab.launch.hosts import Host, add_host
 from tests.browser import wait_until
+from tests.launch.parts import write_files
 
 COLLECTIVE = """%%px
 import functools, jax, numpy as np
@@ -61,8 +63,10 @@ def test_two_engines_run_a_collective_and_restart_together(sshd, start_kernel):
     assert kernel.run("tpu_slice.view['result']") == str([[("cpu", 11.0), ("cpu", 22.0)]] * 2), (
         output
     )
-    assert "42" in kernel.run("%px 6 * 7")
     assert "ZeroDivisionError" in kernel.run("%px 1 / 0")
+    stuck = kernel.run("%px total(x).block_until_ready() if jax.process_index() else 1 / 0")
+    assert "Worker 0 failed (" in stuck and "ZeroDivisionError" in stuck
+    assert "All engines of pod are restarting" in stuck
 
     kernel.begin(STUBBORN)
     kernel.read(until="ignoring signals")
@@ -81,6 +85,42 @@ def test_two_engines_run_a_collective_and_restart_together(sshd, start_kernel):
     kernel.manager.shutdown_kernel(now=True)
     sshd.wait_until_empty()
     wait_until(lambda: not any(map(is_running, local)), "the controller to end")
+
+
+def test_output_modules_and_files_of_every_worker(sshd, start_kernel, folder):
+    write_files(folder, {"mine.py": "def value():\n    return 1"})
+    kernel = start_kernel(register("tpu", "tpu-b"))
+    shown = kernel.run("%%px\n%load_ext autoreload\n%autoreload 2\nimport mine\nprint('hi'); 6 * 7")
+    plain = re.sub(r"\x1b\[[\d;]*m|:\d+(?=\]: )", "", shown)
+    assert sorted(re.findall(r"\[stdout:\d\] hi\n|Out\[\d\]: 42|.", plain)) == [
+        *("Out[0]: 42", "Out[1]: 42", "[stdout:0] hi\n", "[stdout:1] hi\n")
+    ], shown
+    write_files(folder, {"mine.py": "def value():\n    return 2", "new.py": "def f(): return 3"})
+    assert kernel.run("import new; tpu_slice.view.apply_sync(new.f)") == "[3, 3]"
+    kernel.run("%px got = mine.value()")
+    assert kernel.run("tpu_slice.view['got']") == "[2, 2]"
+
+    write_files(sshd.home, {"a.plrun": "saved"})
+    kernel.run("%px from pallas_lab.launch.fetching import fetch; fetch('a.plrun')")
+    assert [path.parent.name for path in sorted(folder.glob("from-pod/*/a.plrun"))] == [
+        *("worker-0", "worker-1")
+    ]
+
+    slow = "%px import time; time.sleep(600) if jax.process_index() else 1 / 0"
+    assert "so the others were interrupted" in kernel.run(slow)
+    assert kernel.run("tpu_slice.view['got']") == "[2, 2]"
+
+    sshd.cut()
+    kernel.begin("%px print('back')")
+    kernel.read(until="is down. Reconnecting.")
+    assert link_state.read(kernel.manager.connection_file).state == "reconnecting"
+    sshd.up = True
+    assert kernel.read().count("back") == 2
+
+    dying = "view = tpu_slice.view; view.execute('import os; os._exit(3)', targets=1, block=True)"
+    assert "worker 1 (tpu-b) is gone" in kernel.run(dying)
+    assert "worker 1 (tpu-b) is gone" in kernel.run("view['got']")
+    assert "All engines of pod are restarting" in kernel.run("tpu_slice.view['got']")
 
 
 def is_running(process):

@@ -1,13 +1,19 @@
 /** What the sidebar, the launcher and the command palette can do. */
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import { Dialog, showDialog, showErrorMessage } from "@jupyterlab/apputils";
+import { PathExt } from "@jupyterlab/coreutils";
 import type { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
-import { call, type Chip, type Target, type Targets } from "./targets";
+import { Widget } from "@lumino/widgets";
+import { h, type Child } from "../views/kit/dom";
+import { busyText, smallestSet } from "./holders";
+import { call, type Target, type Targets } from "./targets";
 
-async function confirm(title: string, body: string, label: string): Promise<boolean> {
+/** Enter cancels, since each of these loses something or changes another machine. */
+async function confirm(title: string, label: string, ...content: Child[]): Promise<boolean> {
+  const body = new Widget({ node: h("div", { class: "pl-tpu-question" }, content) });
   const buttons = [Dialog.cancelButton(), Dialog.warnButton({ label })];
-  return (await showDialog({ title, body, buttons })).button.accept;
+  return (await showDialog({ title, body, buttons, defaultButton: 0 })).button.accept;
 }
 
 export class Actions {
@@ -19,33 +25,67 @@ export class Actions {
   ) {}
 
   /** Runs an action, shows its failure, and then brings the list up to date. */
-  async attempt(title: string, action: () => Promise<unknown>): Promise<void> {
-    await action().catch((error: Error) => showErrorMessage(title, error.message));
+  async attempt<Result>(title: string, action: () => Promise<Result>): Promise<Result | void> {
+    const result = await action().catch((error: Error) => showErrorMessage(title, error.message));
     await this.targets.refresh();
+    return result;
   }
 
-  async open(target: Target): Promise<void> {
-    if (!(await this.prepare(target))) return;
-    const cwd = this.files?.model.path ?? "";
-    await this.app.commands.execute("notebook:create-new", { cwd, kernelName: target.kernel });
+  /** The kernel starts before the notebook opens, so that a failure leaves no file behind. */
+  open(target: Target, folder = this.files?.model.path ?? ""): Promise<NotebookPanel | void> {
+    return this.targets.working(target, "Starting…", async () => {
+      if (!(await this.prepare(target))) return;
+      const { contents, sessions } = this.app.serviceManager;
+      const { path } = await contents.newUntitled({ path: folder, type: "notebook" });
+      const kernel = { name: target.kernel };
+      try {
+        (await sessions.startNew({ path, name: PathExt.basename(path), type: "notebook", kernel })).dispose();
+      } catch (error) {
+        await contents.delete(path);
+        throw error;
+      }
+      const notebook: NotebookPanel = await this.app.commands.execute("docmanager:open", { path, factory: "Notebook", kernel });
+      notebook.isUntitled = true;
+      return notebook;
+    });
   }
 
-  async move(target: Target): Promise<void> {
+  move(target: Target): Promise<void> {
     const notebook = this.notebooks.currentWidget;
-    if (!notebook || !(await this.prepare(target, notebook))) return;
-    await notebook.sessionContext.changeKernel({ name: target.kernel });
+    return this.targets.working(target, "Starting…", async () => {
+      if (!notebook) return;
+      const own = notebook.sessionContext.session?.kernel?.id;
+      const question = `Move ${notebook.context.path} to ${target.title}?`;
+      if (own && !(await confirm(question, "Move", "Its kernel ends, even in the middle of a cell. Its variables are lost."))) return;
+      if (await this.prepare(target, own)) await notebook.sessionContext.changeKernel({ name: target.kernel });
+    });
   }
 
-  async shutDown(kernelId: string, holder: string): Promise<void> {
-    if (await confirm(`Shut down ${holder}?`, "That frees its chips. Its variables are lost.", "Shut down")) {
+  async shutDown(kernelId: string): Promise<void> {
+    await this.targets.refresh(); // Its notebook may have been renamed since the panel was drawn.
+    const holder = this.targets.overview?.chips.find((chip) => chip.holder?.kernel_id === kernelId)?.holder;
+    if (holder && (await confirm(`Shut down ${holder.text}?`, "Shut down", "That frees its chips. Its variables are lost."))) {
       await this.endKernel(kernelId);
     }
   }
 
   async remove(target: Target): Promise<void> {
-    if (await confirm(`Remove ${target.host}?`, "It leaves this list. The machine is not touched.", "Remove")) {
-      await this.targets.remove(target.host);
-    }
+    const effect = "It leaves this list. The machine is not touched, and kernels there run on, but cannot be restarted.";
+    if (await confirm(`Remove ${target.host}?`, "Remove", effect)) await this.targets.remove(target.host);
+  }
+
+  async check(target: Target): Promise<void> {
+    await this.targets.working(target, "Checking…", () => this.targets.check(target.host));
+  }
+
+  install(target: Target): Promise<void> {
+    return this.targets.working(target, "Installing. This can take a few minutes.", async () => {
+      const { script, workers } = await call<{ script: string; workers: string[] }>(`hosts/${target.host}/install`);
+      const plan = [h("p", {}, `This will run on ${workers.join(", ")}:`), h("pre", {}, script)];
+      if (await confirm(`Install Pallas Lab on ${target.host}?`, "Install", plan)) {
+        await this.targets.check(target.host, "install");
+      }
+    });
   }
 
   async tutorials(): Promise<void> {
@@ -53,23 +93,34 @@ export class Actions {
     await this.app.commands.execute("docmanager:open", { path });
   }
 
-  /** Whether a kernel can start on `target`. If not, the user has been told why. */
-  private async prepare(target: Target, moving?: NotebookPanel): Promise<boolean> {
-    if (target.host) return this.targets.check(target.host);
-    for (;;) {
-      await this.targets.refresh();
-      const { targets, chips } = this.targets.overview!;
-      if (targets.find((each) => each.kernel === target.kernel)?.free !== false) return true;
-      const holders = chips.flatMap((chip) => chip.holder ?? []);
-      const own = moving?.sessionContext.session?.kernel?.id;
-      // Jupyter starts the new kernel before it ends the old, so a notebook could block itself.
-      const ours = holders.find((holder) => own && holder.kernel_id === own) ?? holders.find((holder) => holder.kernel_id);
-      const buttons = [Dialog.cancelButton({ label: "Close" })];
-      if (ours) buttons.push(Dialog.warnButton({ label: `Shut down ${ours.text}` }));
-      const answer = await showDialog({ title: "These chips are busy", body: busyText(chips), buttons });
-      if (!ours || !answer.button.accept) return false;
-      await this.endKernel(ours.kernel_id!);
+  /**
+   * Whether a kernel can start on `target`. If not, the user has been told why.
+   * The user has already agreed to end the kernel `leaving`.
+   */
+  private async prepare(target: Target, leaving?: string): Promise<boolean> {
+    if (target.host) {
+      const isReady = await this.targets.check(target.host);
+      if (!isReady) await this.app.commands.execute("pallas-lab:show");
+      return isReady;
     }
+    await this.targets.refresh();
+    const { chips } = this.targets.overview!;
+    const holders = smallestSet(target, chips, leaving);
+    const title = "These chips are busy";
+    if (!holders) {
+      const body = `${busyText(chips)} Shutting down this server's kernels would not free enough.`;
+      await showDialog({ title, body, buttons: [Dialog.cancelButton({ label: "Close" })] });
+      return false;
+    }
+    const others = holders.filter((holder) => holder.kernel_id !== leaving);
+    if (others.length) {
+      const offer = `To make room, shut down ${others.map((holder) => holder.text).join(" and ")}?`;
+      const loss = `${others.length > 1 ? "Their" : "Its"} variables are lost.`;
+      if (!(await confirm(title, "Shut down", h("p", {}, busyText(chips)), h("p", {}, `${offer} ${loss}`)))) return false;
+    }
+    // Jupyter starts the new kernel before it ends the old, so a notebook could block itself.
+    await Promise.all(holders.map((holder) => this.endKernel(holder.kernel_id!)));
+    return true;
   }
 
   /** Goes through the kernel's notebook or session if it has one, so that neither goes stale. */
@@ -81,14 +132,4 @@ export class Actions {
     const session = [...sessions.running()].find((each) => each.kernel?.id === id);
     await (session ? sessions.shutdown(session.id) : kernels.shutdown(id));
   }
-}
-
-function busyText(chips: Chip[]): string {
-  const held = new Map<string, number[]>();
-  for (const { holder, index } of chips) {
-    if (holder) held.set(holder.text, [...(held.get(holder.text) ?? []), index]);
-  }
-  return [...held]
-    .map(([holder, indices]) => `Chip${indices.length > 1 ? "s" : ""} ${indices.join(", ")}: held by ${holder}.`)
-    .join(" ");
 }

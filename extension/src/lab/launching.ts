@@ -1,16 +1,15 @@
 /** Adds the TPU sidebar, its commands, two launcher cards and the status bar's target. */
-import { ILayoutRestorer, type JupyterFrontEndPlugin } from "@jupyterlab/application";
+import { ILayoutRestorer, type JupyterFrontEnd, type JupyterFrontEndPlugin } from "@jupyterlab/application";
 import { ICommandPalette } from "@jupyterlab/apputils";
 import { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
 import { ILauncher } from "@jupyterlab/launcher";
 import { INotebookTracker } from "@jupyterlab/notebook";
 import { IStatusBar } from "@jupyterlab/statusbar";
 import { LabIcon } from "@jupyterlab/ui-components";
-import { Widget } from "@lumino/widgets";
-import { h } from "../views/kit/dom";
 import { Actions } from "./actions";
 import chip from "./chip.svg";
 import { Sidebar } from "./sidebar";
+import { Status } from "./status";
 import { Targets } from "./targets";
 
 const icon = new LabIcon({ name: "pallas-lab:chip", svgstr: chip });
@@ -25,6 +24,19 @@ const CARDS = {
   "pallas-lab:tutorials": cardIcon("M12 6c-2-2-6-2-9-1v14c3-1 7-1 9 1 2-2 6-2 9-1V5c-3-1-7-1-9 1v14"),
   "pallas-lab:add-host": cardIcon("M5 5h14v14H5zM12 9v6M9 12h6M9 2v3m6-3v3M9 19v3m6-3v3M2 9h3m-3 6h3m14-6h3m-3 6h3"),
 };
+
+/**
+ * A launcher card makes its file first, and finds out afterwards that the chips are busy. JupyterLab
+ * has no hook before a command, so this takes over the cards of our kernels where they call it.
+ */
+function takeOverCards({ commands }: JupyterFrontEnd, targets: Targets, actions: Actions): void {
+  const execute = commands.execute.bind(commands);
+  commands.execute = (id, args) => {
+    const target = id === "notebook:create-new" && targets.overview?.targets.find((each) => each.kernel === args?.kernelName);
+    if (!target || target.kind === "simulator") return execute(id, args);
+    return actions.attempt("New notebook failed", () => actions.open(target, args?.cwd as string | undefined));
+  };
+}
 
 export const launching: JupyterFrontEndPlugin<void> = {
   id: "pallas-lab:launching",
@@ -59,7 +71,7 @@ export const launching: JupyterFrontEndPlugin<void> = {
       label: "Add a TPU host",
       execute() {
         show();
-        sidebar.addHost();
+        return sidebar.editHost();
       },
     });
     for (const command of ["pallas-lab:show", ...Object.keys(CARDS)]) {
@@ -71,7 +83,9 @@ export const launching: JupyterFrontEndPlugin<void> = {
       launcher?.add({ command, category: "Notebook", rank: Infinity, kernelIconUrl });
     }
 
-    const status = new Widget({ node: h("button", { class: "pl-tpu-status", title: "Show TPUs", onclick: show }) });
+    takeOverCards(app, targets, actions);
+
+    const status = new Status(targets, notebooks, show);
     statusBar?.registerStatusItem("pallas-lab:target", {
       item: status,
       align: "left",
@@ -80,11 +94,7 @@ export const launching: JupyterFrontEndPlugin<void> = {
     });
 
     function describe(): void {
-      const kernel = notebooks.currentWidget?.sessionContext.session?.kernel;
-      const target = targets.overview?.targets.find((each) => each.kernel === kernel?.name);
-      const held = targets.overview?.chips.filter((each) => kernel && each.holder?.kernel_id === kernel.id) ?? [];
-      const chips = held.length ? ` (${held.map((each) => `#${each.index}`).join(", ")})` : "";
-      status.node.textContent = `Target: ${kernel ? (target?.title ?? "this machine") + chips : "none"}`;
+      status.draw();
       sidebar.draw();
     }
 
@@ -95,6 +105,8 @@ export const launching: JupyterFrontEndPlugin<void> = {
         describe();
         void targets.refresh();
       });
+      notebook.sessionContext.connectionStatusChanged.connect(() => void targets.refresh());
+      notebook.context.pathChanged.connect(() => void targets.refresh());
     });
     void targets.refresh();
   },

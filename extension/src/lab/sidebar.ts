@@ -1,5 +1,5 @@
 /** The TPU panel: every target, this machine's chips, and who holds them. */
-import type { INotebookTracker } from "@jupyterlab/notebook";
+import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 import { Poll } from "@lumino/polling";
 import { Widget } from "@lumino/widgets";
 import { h, type Child } from "../views/kit/dom";
@@ -7,9 +7,13 @@ import { sizeText } from "../views/kit/format";
 import type { Actions } from "./actions";
 import { hostForm } from "./host-form";
 import css from "./sidebar.css";
-import type { Check, Chip, Target, Targets } from "./targets";
+import { call, hostOf, type Check, type Chip, type Target, type Targets } from "./targets";
 
 const MARKS = { ok: "✓", warning: "!", error: "✗" };
+
+function isRemote(notebook: NotebookPanel): boolean {
+  return hostOf(notebook.sessionContext.session?.kernel?.name) !== undefined;
+}
 
 export class Sidebar extends Widget {
   private readonly list = h("div");
@@ -28,22 +32,25 @@ export class Sidebar extends Widget {
     this.poll = new Poll({
       factory: () => targets.refresh(),
       frequency: { interval: 3000 },
-      standby: () => !this.isVisible || document.hidden,
+      // The status bar shows the state of a remote kernel's link, whether the panel is open or not.
+      standby: () => document.hidden || !(this.isVisible || notebooks.find(isRemote)),
     });
-    targets.changed.connect(() => this.draw());
   }
 
-  addHost(): void {
-    const form = hostForm(async (name) => {
+  /** Shows the form for a new host, or for the one named. */
+  async editHost(host?: string): Promise<void> {
+    const saved = host ? { ...(await call<Record<string, string>>(`hosts/${host}`)), name: host } : null;
+    const form = hostForm(saved, async (name) => {
       this.form.hidden = true;
       this.list.hidden = false;
       await this.targets.refresh();
-      if (name) await this.targets.check(name);
+      const target = this.targets.overview?.targets.find((each) => each.host === name);
+      if (target) await this.actions.check(target);
     });
-    this.form.replaceChildren(h("h2", {}, "Add a host"), form);
+    this.form.replaceChildren(h("h2", {}, host ? `Edit ${host}` : "Add a host"), form);
     this.form.hidden = false;
     this.list.hidden = true;
-    form.querySelector("input")?.focus();
+    form.querySelector<HTMLElement>("input:not([readonly])")?.focus();
   }
 
   protected override onAfterShow(): void {
@@ -72,7 +79,7 @@ export class Sidebar extends Widget {
         {},
         h("h2", {}, "Remote hosts"),
         cards("host", "slice"),
-        h("div", { class: "pl-tpu-buttons" }, h("button", { onclick: () => this.addHost() }, "Add a host")),
+        h("div", { class: "pl-tpu-buttons" }, this.button("Add a host", () => this.editHost())),
       ),
     ];
     sections.forEach((section, n) => {
@@ -83,19 +90,31 @@ export class Sidebar extends Widget {
   }
 
   private button(label: string, action: () => Promise<unknown>, extra = {}): HTMLElement {
-    return h("button", { onclick: () => this.actions.attempt(`${label} failed`, action), ...extra }, label);
+    const onclick = (event: Event) => {
+      const isRepeat = (event as MouseEvent).detail > 1;
+      if (!isRepeat) void this.actions.attempt(`${label} failed`, action);
+    };
+    return h("button", { onclick, ...extra }, label);
   }
 
   private card(target: Target): HTMLElement {
     const notebook = this.notebooks.currentWidget;
     const current = notebook?.sessionContext.session?.kernel?.name === target.kernel;
     const checks = this.targets.checks.get(target.host);
-    const disabled = checks === "running";
+    const work = this.targets.work.get(target.kernel);
+    const disabled = work !== undefined;
+    const troubles = this.notebooks
+      .filter(({ sessionContext }) => sessionContext.session?.kernel?.name === target.kernel)
+      .flatMap(({ sessionContext, title }) => {
+        const trouble = this.targets.overview?.troubles[sessionContext.session!.kernel!.id];
+        return trouble ? h("p", { class: "pl-tpu-error", role: "alert" }, `${title.label}: ${trouble.message}`) : [];
+      });
     return h(
       "article",
       { "data-kernel": target.kernel, "aria-label": target.title, "aria-current": current },
       h("h3", {}, target.title, !target.free && h("span", { class: "pl-tpu-warning" }, "busy")),
       h("p", { class: "pl-tpu-muted" }, target.detail),
+      troubles,
       h(
         "div",
         { class: "pl-tpu-buttons" },
@@ -107,11 +126,14 @@ export class Sidebar extends Widget {
             title: `Run ${notebook.title.label} here, in a new kernel. Its variables are lost.`,
           }),
         target.host && [
-          this.button("Check", () => this.targets.check(target.host), { disabled }),
-          this.button("Remove", () => this.actions.remove(target)),
+          this.button("Check", () => this.actions.check(target), { disabled }),
+          checks?.some(({ fix }) => fix.startsWith("pallas-lab targets install")) &&
+            this.button("Install", () => this.actions.install(target), { disabled }),
+          this.button("Edit", () => this.editHost(target.host), { disabled }),
+          this.button("Remove", () => this.actions.remove(target), { disabled }),
         ],
       ),
-      checks === "running" ? h("p", { class: "pl-tpu-muted" }, "Checking…") : checks && checkList(checks),
+      work ? h("p", { class: "pl-tpu-muted" }, work) : checks && checkList(checks),
     );
   }
 
@@ -122,7 +144,7 @@ export class Sidebar extends Widget {
       { class: "pl-tpu-chip", "data-chip": index, "data-held": String(holder !== null) },
       h("b", {}, `Chip ${index}`),
       ` ${generation} · ${holder ? `held by ${holder.text}` : "free"} `,
-      kernel && this.button("Shut down", () => this.actions.shutDown(kernel, holder.text), { "data-kernel-id": kernel }),
+      kernel && this.button("Shut down", () => this.actions.shutDown(kernel), { "data-kernel-id": kernel }),
       usage && [
         h("meter", { value: usage.hbm_used_bytes, max: usage.hbm_total_bytes, "aria-label": "HBM in use" }),
         h(

@@ -10,13 +10,25 @@ export interface Target {
   detail: string;
   host: string;
   free: boolean;
+  /** The sets of chips that it could take. One that takes none has one empty set. */
+  groups: number[][];
+}
+
+export interface Holder {
+  text: string;
+  /** Set only for a kernel of this server. */
+  kernel_id: string | null;
+}
+
+export interface Trouble {
+  state: "reconnecting" | "lost" | "failed";
+  message: string;
 }
 
 export interface Chip {
   index: number;
   generation: string;
-  /** `kernel_id` is set only for a kernel of this server. */
-  holder: { text: string; kernel_id: string | null } | null;
+  holder: Holder | null;
   usage: { hbm_used_bytes: number; hbm_total_bytes: number; duty_cycle_percent: number } | null;
 }
 
@@ -30,7 +42,14 @@ export interface Check {
 export interface Overview {
   targets: Target[];
   chips: Chip[];
+  /** By kernel id. */
+  troubles: Record<string, Trouble | undefined>;
   problem: string | null;
+}
+
+/** The host that a kernel spec's name stands for, if any. */
+export function hostOf(kernelName: string | undefined): string | undefined {
+  return kernelName?.match(/^pallas-host-(.+)/)?.[1];
 }
 
 export async function call<Result>(route: string, method = "GET", body?: object): Promise<Result> {
@@ -40,7 +59,9 @@ export async function call<Result>(route: string, method = "GET", body?: object)
 export class Targets {
   overview: Overview | null = null;
   /** The last preflight of each host, by its name. */
-  readonly checks = new Map<string, Check[] | "running">();
+  readonly checks = new Map<string, Check[]>();
+  /** What is under way on each target, by its kernel's name. */
+  readonly work = new Map<string, string>();
   readonly changed = new Signal<this, void>(this);
   private asked = 0;
   private shown = 0;
@@ -52,6 +73,7 @@ export class Targets {
     const overview = await call<Overview>("targets").catch((error: Error) => ({
       targets: [],
       chips: [],
+      troubles: {},
       ...this.overview,
       problem: `Cannot list the targets: ${error.message}`,
     }));
@@ -64,12 +86,23 @@ export class Targets {
     this.changed.emit();
   }
 
-  /** Resolves to whether a kernel can start there. */
-  async check(host: string): Promise<boolean> {
-    this.checks.set(host, "running");
+  /** Does one thing at a time on a target, so that a double click does it once. */
+  async working<Result>(target: Target, text: string, action: () => Promise<Result>): Promise<Result | void> {
+    if (this.work.has(target.kernel)) return;
+    this.work.set(target.kernel, text);
     this.changed.emit();
-    const checks = await call<Check[]>(`hosts/${host}/preflight`, "POST").catch((error: Error): Check[] => [
-      { name: "check", status: "error", detail: error.message, fix: "" },
+    try {
+      return await action();
+    } finally {
+      this.work.delete(target.kernel);
+      this.changed.emit();
+    }
+  }
+
+  /** Resolves to whether a kernel can start there. Installing ends with the same checks. */
+  async check(host: string, route: "preflight" | "install" = "preflight"): Promise<boolean> {
+    const checks = await call<Check[]>(`hosts/${host}/${route}`, "POST").catch((error: Error): Check[] => [
+      { name: route, status: "error", detail: error.message, fix: "" },
     ]);
     this.checks.set(host, checks);
     this.changed.emit();

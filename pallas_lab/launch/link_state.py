@@ -1,0 +1,33 @@
+"""What is wrong with a kernel's link to its host, kept in a file beside its connection file.
+
+The processes that hold the links write it, and the Jupyter server reads it for the status bar.
+"""
+
+import contextlib
+import dataclasses
+import json
+from pathlib import Path
+from typing import Literal
+
+
+@dataclasses.dataclass(frozen=True)
+class Trouble:
+    """`lost` means that the last kernel went; `failed`, that no new one could be started."""
+
+    state: Literal["reconnecting", "lost", "failed"]
+    message: str
+
+
+def record(connection_file: str, trouble: Trouble | None) -> None:
+    path = Path(f"{connection_file}.link")
+    with contextlib.suppress(OSError):  # A kernel matters more than its status.
+        if trouble is None:
+            path.unlink()
+        else:
+            path.write_text(json.dumps(dataclasses.asdict(trouble)))
+
+
+def read(connection_file: str) -> Trouble | None:
+    with contextlib.suppress(OSError, ValueError):
+        return Trouble(**json.loads(Path(f"{connection_file}.link").read_text()))
+    return None
