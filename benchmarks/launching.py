@@ -5,6 +5,7 @@ python3 dev.py run python -m benchmarks.launching
 
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 from pallas_lab.launch.hosts import Host, add_host
 from pallas_lab.launch.targets import refresh_targets
 from pallas_lab.text import table_text, time_text
-from tests.launch.parts import Kernel, Sshd
+from tests.launch.parts import Kernel, Sshd, write_files
 
 
 def seconds(action):
@@ -46,6 +47,10 @@ def main():
             PALLAS_LAB_SSH_CONFIG=str(sshd.config),
             JUPYTER_DATA_DIR=f"{directory}/data",
         )
+        notebooks = Path(directory, "notebooks")
+        write_files(notebooks, {f"module_{n}.py": "x = 1\n" * 1000 for n in range(20)})
+        subprocess.run(["git", "init", "-q", notebooks], check=True)
+        os.chdir(notebooks)
         add_host(Host("tpu", ("tpu",), python=sys.executable))
         refresh_targets()
         try:

@@ -6,8 +6,11 @@ The processes that hold the links write it, and the Jupyter server reads it for 
 import contextlib
 import dataclasses
 import json
+import time
 from pathlib import Path
 from typing import Literal
+
+_LOSS_SHOWN_S = 300
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,9 @@ def record(connection_file: str, trouble: Trouble | None) -> None:
 
 
 def read(connection_file: str) -> Trouble | None:
+    path = Path(f"{connection_file}.link")
     with contextlib.suppress(OSError, ValueError):
-        return Trouble(**json.loads(Path(f"{connection_file}.link").read_text()))
+        trouble = Trouble(**json.loads(path.read_text()))
+        if trouble.state != "lost" or time.time() - path.stat().st_mtime < _LOSS_SHOWN_S:
+            return trouble
     return None

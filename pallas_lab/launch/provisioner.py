@@ -15,7 +15,6 @@ from pallas_lab.launch import link_state
 class Provisioner(LocalProvisioner):
     has_launched = False
     has_placeholder = False
-    last_loss: link_state.Trouble | None = None
 
     @abc.abstractmethod
     async def launch(self, cmd: list[str], **kwargs: Any) -> None:
@@ -49,9 +48,8 @@ class Provisioner(LocalProvisioner):
     async def cleanup(self, restart: bool = False) -> None:
         # Why a kernel was lost stays in view beside the one that replaces it.
         trouble = link_state.read(self.connection_file)
-        is_news = restart and trouble and trouble.state == "lost" and trouble != self.last_loss
-        self.last_loss = trouble if is_news else None
-        link_state.record(self.connection_file, self.last_loss)
+        if not (restart and trouble and trouble.state == "lost"):
+            link_state.record(self.connection_file, None)
         await super().cleanup(restart)
 
     async def _start_placeholder(self, reason: str, kwargs: dict[str, Any]) -> None:

@@ -193,6 +193,7 @@ class Slice:
         """Ends every engine and starts new ones."""
         ssh.refuse_windows()
         self.close()
+        self._report(None)
         self._group = _Group(self.name, self._folder, self._report)
 
     def close(self) -> None:

@@ -66,6 +66,8 @@ def read_sources(root: Path) -> Sources:
     for why, names in left_out.items():
         more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
         sources.problems.append(f"Not sent ({why}): {', '.join(names[:_NAMES_SHOWN])}{more}.")
+    if not (sources.files or sources.problems) and any(root.glob("[!.]*.py")):
+        sources.problems.append("No module was sent: git ignores all those beside the notebook.")
     return sources
 
 

@@ -28,6 +28,8 @@ def test_rules_from_above_the_notebook_and_from_outside_the_tree_apply(tmp_path)
     write_files(tmp_path, {".gitignore": "/work/a.py", ".git/info/exclude": "b.py"})
     write_files(tmp_path / "work", dict.fromkeys(["a.py", "b.py", "c.py"], ""))
     assert list(read_sources(tmp_path / "work").files) == ["c.py"]
+    write_files(tmp_path, {".gitignore": "work/"})
+    assert "git ignores all" in read_sources(tmp_path / "work").problems[0]
 
 
 def test_without_git_nothing_that_might_be_ignored_is_sent(tmp_path, monkeypatch):

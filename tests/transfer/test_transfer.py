@@ -13,6 +13,7 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from jax import NamedSharding, P
+from jax.experimental.layout import Format, Layout
 
 import pallas_lab as lab
 from pallas_lab.transfer import TransferError, pulling, serving
@@ -201,6 +202,16 @@ def test_bytes_in_another_layout_are_not_reinterpreted(monkeypatch):
         pytest.raises(TransferError, match=r"in the layout \{1,0:T\(8,128\)\}"),
     ):
         pull(server.address, "w")
+
+
+def test_an_array_that_really_lies_by_columns_is_refused():
+    x = jnp.arange(6.0).reshape(2, 3)
+    by_columns = jax.device_put(x, Format(Layout((1, 0)), x.sharding))
+    with (
+        lab.transfer.serve("x", by_columns) as server,
+        pytest.raises(TransferError, match="in the layout"),
+    ):
+        pull(server.address, "x")
 
 
 def test_the_life_of_a_server():
