@@ -3,17 +3,17 @@
 from typing import Any
 
 from pallas_lab.checks import wording
-from pallas_lab.primitives import events
+from pallas_lab.checks.evidence import Evidence
+from pallas_lab.record.run_record import Blocked, Record
 from pallas_lab.results.finding import Finding, Location
-from pallas_lab.simulator.record import Blocked, Record
 from pallas_lab.text import plural
 
 _SHOWN = 6
 
 
-def _amount(blocked: Blocked, count: int) -> str:
+def _amount(record: Record, blocked: Blocked, count: int) -> str:
     assert blocked.semaphore is not None
-    return plural(count, "byte" if blocked.semaphore.kind == "dma" else "signal")
+    return plural(count, "byte" if record.semaphores[blocked.semaphore].kind == "dma" else "signal")
 
 
 def _awaited(blocked: Blocked) -> list[int]:
@@ -23,7 +23,7 @@ def _awaited(blocked: Blocked) -> list[int]:
 def _what(record: Record, blocked: Blocked) -> str:
     site = record.sites[blocked.site]
     if blocked.semaphore is not None:
-        return blocked.semaphore.name
+        return record.semaphores[blocked.semaphore].name
     return site.role or f"the {site.name.replace('_', ' ')}"
 
 
@@ -32,33 +32,37 @@ def _state(record: Record, blocked: Blocked) -> str:
         return (
             f"waits at {_what(record, blocked)} for {wording.core_name(record, blocked.absent[0])}"
         )
-    needed = _amount(blocked, blocked.amount)
-    return f"waits for {needed} on {blocked.semaphore.name}, which holds {blocked.held:,}"
+    needed = _amount(record, blocked, blocked.amount)
+    return f"waits for {needed} on {_what(record, blocked)}, which holds {blocked.held:,}"
 
 
-def _cycle(start: Blocked, by_core: dict[int, Blocked]) -> list[int]:
-    path = [start.at.core]
-    while path[-1] in by_core and (awaited := _awaited(by_core[path[-1]])):
-        if awaited[0] in path:
-            return path[path.index(awaited[0]) :]
-        path.append(awaited[0])
-    return []
+def _path(core: int, by_core: dict[int, Blocked], seen: set[int]) -> list[int]:
+    """Who waits for whom from this core on, up to one that was seen before or is not stuck."""
+    path = [core]
+    while core not in seen and core in by_core and (awaited := _awaited(by_core[core])):
+        seen.add(core)
+        path.append(core := awaited[0])
+    return path
+
+
+def _cycle(start: Blocked, by_core: dict[int, Blocked], seen: set[int] | None = None) -> list[int]:
+    path = _path(start.at.core, by_core, set() if seen is None else seen)
+    return path[path.index(path[-1]) : -1]
+
+
+def _in_cycles(by_core: dict[int, Blocked]) -> set[int]:
+    seen: set[int] = set()
+    return {core for blocked in by_core.values() for core in _cycle(blocked, by_core, seen)}
 
 
 def _last_credit(record: Record, blocked: Blocked) -> list[Location]:
-    for core, lane in enumerate(record.lanes):
-        for event in reversed(lane.events):
-            if event[0] == events.COPY and blocked.semaphore and blocked.semaphore in event[7:]:
-                amount = blocked.semaphore.credit(event[6])
-            elif event[0] == events.SIGNAL and event[2] is blocked.semaphore:
-                amount = event[3]
-            else:
-                continue
-            note = (
-                "gave it "
-                f"{_amount(blocked, amount)}{wording.on(record, core).replace(' on', ' from')}"
-            )
-            return wording.locations(record, event[1], note)
+    for core, log in enumerate(record.cores):
+        for event in reversed(log.events):
+            for semaphore, amount in record.credits(event):
+                if semaphore == blocked.semaphore:
+                    sender = wording.on(record, core).replace(" on", " from")
+                    note = f"gave it {_amount(record, blocked, amount)}{sender}"
+                    return wording.locations(record, event.site, note)
     return []
 
 
@@ -71,7 +75,7 @@ def _explain(record: Record, root: Blocked, by_core: dict[int, Blocked]) -> tupl
     if root.semaphore is None:
         return "", "Every device must reach each collective and each kernel that has a barrier."
     hint = "Match each wait to the signals that are sent, on every path and every device."
-    if root.semaphore.kind == "dma":
+    if record.semaphores[root.semaphore].kind == "dma":
         hint = "Wait only for copies that were started, with a descriptor of the same size."
     if cycle:
         return "Only this core would signal it again, and it does so after the wait.", hint
@@ -94,15 +98,18 @@ def _edge(record: Record, blocked: Blocked) -> dict[str, Any]:
     }
 
 
-def find(record: Record) -> list[Finding]:
+def find(evidence: Evidence) -> list[Finding]:
+    record = evidence.record
     if not record.blocked or record.halted:  # After a fault, the rest merely wait for that core.
         return []
     by_core = {blocked.at.core: blocked for blocked in record.blocked}
 
+    in_cycles = _in_cycles(by_core)
+
     def distance(blocked: Blocked) -> int:
         if not any(core in by_core for core in _awaited(blocked)):
-            return 0 if blocked.semaphore else 1
-        return 2 if blocked.at.core in _cycle(blocked, by_core) else 3
+            return int(blocked.semaphore is None)
+        return 2 if blocked.at.core in in_cycles else 3
 
     ranked = sorted(record.blocked, key=distance)
     root, places = ranked[0], []
@@ -116,7 +123,7 @@ def find(record: Record) -> list[Finding]:
     if root.signaller:
         note = f"{wording.core_name(record, root.signaller[0])} would signal it next here"
         places += wording.locations(record, root.signaller[1], note)
-    elif root.semaphore:
+    elif root.semaphore is not None:
         places += _last_credit(record, root)
     explanation, hint = _explain(record, root, by_core)
     names = wording.devices(record, by_core)

@@ -9,282 +9,278 @@ the credits' clocks, where ordinary vector clocks take a maximum.
 import bisect
 import collections
 import dataclasses
-from typing import Any
+import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
 
-import numpy as np
-
-from pallas_lab.primitives import events
-from pallas_lab.simulator.memory import Semaphore
-from pallas_lab.simulator.record import Record
+from pallas_lab.checks.clocks import Clock, OrderStatistics, Stamped, latest
+from pallas_lab.record.events import Copy, Meet, Signal, Wait
+from pallas_lab.record.run_record import Record
 
 Stamp = tuple[int, int]  # A core, and the position of one of its events.
 
 
-class _Chain:
-    """The credits that one core gives one semaphore, in its order."""
+class Credit(NamedTuple):
+    core: int
+    position: int
+    amount: int
 
-    __slots__ = ("core", "positions", "totals")
 
-    def __init__(self, core: int) -> None:
-        self.core = core
-        self.positions: list[int] = []
-        self.totals = [0]
+@dataclasses.dataclass(slots=True, eq=False)
+class Ledger:
+    """One semaphore's history.
+
+    Attributes:
+      core: The one that waits on it.
+      credits: Core after core, each in its own order.
+      waits: The position of each, and the total that must have been credited by then.
+    """
+
+    core: int
+    credits: list[Credit] = dataclasses.field(default_factory=list)
+    waits: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    taken: int = 0
+
+    @property
+    def has_several_senders(self) -> bool:
+        return bool(self.credits) and self.credits[0].core != self.credits[-1].core
+
+    @property
+    def is_local(self) -> bool:
+        return not self.credits or self.credits[0].core == self.credits[-1].core == self.core
+
+
+class _Sync(NamedTuple):
+    """An event at which a core may learn of others: a wait and its need, or a meeting."""
+
+    position: int
+    ledger: Ledger | None
+    need: int
+    meet: Meet | None = None
 
 
 @dataclasses.dataclass(slots=True)
-class _Ledger:
-    """One semaphore's credits, and each wait's position and cumulative need."""
+class _Arrivals:
+    """The credits of a ledger in the order that they came in one possible run."""
 
-    chains: dict[int, _Chain] = dataclasses.field(default_factory=dict)
-    waits: list[tuple[int, int]] = dataclasses.field(default_factory=list)
-    taken: int = 0
+    credits: list[Credit] = dataclasses.field(default_factory=list)
+    total: int = 0
+    used: int = 0
+    used_total: int = 0
+
+
+class _Offer:
+    """The credits of a ledger that its waits can use, as the waits go by."""
+
+    def __init__(self, credits: list[tuple[int, Credit]]) -> None:
+        self._coming = collections.deque(credits)
+        self.by_sender: dict[int, list[Credit]] = {}
+        self.total = 0
+        self.statistics: OrderStatistics | None = None
+
+    def advance(self, position: int) -> None:
+        while self._coming and self._coming[0][0] < position:
+            _, credit = self._coming.popleft()
+            self.by_sender.setdefault(credit.core, []).append(credit)
+            self.total += credit.amount
+            self.statistics = None
+
+    def dispensable(self, spare: int) -> list[Credit]:
+        """Each sender's latest credits, up to the first that the wait cannot do without."""
+        chosen = []
+        for credits in self.by_sender.values():
+            total = 0
+            for credit in reversed(credits):
+                chosen.append(credit)
+                if (total := total + credit.amount) > spare:
+                    break
+        return chosen
 
 
 class Ordering:
     """Attributes:
     copies: The DMAs that can race, in each core's order.
-    arrived, departed: For a DMA, the waits after which its target is written, its source free.
+    ledgers: By semaphore.
     """
 
-    def __init__(self, record: Record, dma_order: str = "any") -> None:
-        self._record = record
-        self._ledgers: dict[Semaphore, _Ledger] = collections.defaultdict(_Ledger)
-        self._meetings: dict[Any, dict[int, int]] = collections.defaultdict(dict)
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.ledgers: dict[int, Ledger] = {}
         self.copies: list[Stamp] = []
-        self.arrived: dict[Stamp, tuple[Stamp, ...]] = {}
-        self.departed: dict[Stamp, tuple[Stamp, ...]] = {}
-        self._syncs: list[list[tuple[Any, ...]]] = [[] for _ in record.lanes]
-        self._copied_to: set[Semaphore] = set()
+        self._meetings: dict[int, dict[int, int]] = collections.defaultdict(dict)
+        self._syncs: list[list[_Sync]] = [[] for _ in record.cores]
         self._read_record()
-        self._marks = [[sync[0] for sync in syncs] for syncs in self._syncs]
-        start = np.full(len(record.lanes), -1, np.int32)
+        self._marks = [[sync.position for sync in syncs] for syncs in self._syncs]
+        start = Clock.start(len(record.cores))
         self._clocks = [[start] * (len(syncs) + 1) for syncs in self._syncs]
-        self._relax(self._replay())
-        for semaphore, ledger in self._ledgers.items():
-            if semaphore in self._copied_to:
-                self._complete(semaphore, ledger, dma_order == "fifo")
-        if dma_order == "fifo":
-            self._follow_routes()
+        self._met: dict[int, Clock] = {}
+        order = self._replay()
+        if any(ledger.has_several_senders and ledger.waits for ledger in self.ledgers.values()):
+            while self._lower(order):
+                pass
 
-    def before(self, stamps: tuple[Stamp, ...], core: int, position: int) -> bool:
+    def before(self, stamps: Iterable[Stamp], core: int, position: int) -> bool:
         """Whether any of `stamps` must happen before a core's event."""
         for other, earlier in stamps:
-            if (
-                earlier < position
-                if other == core
-                else self._clock(core, position)[other] >= earlier
-            ):
+            if other == core:
+                if earlier < position:
+                    return True
+            elif self.clock(core, position)[other] >= earlier:
                 return True
         return False
 
-    def _clock(self, core: int, position: int) -> np.ndarray:
-        """The last event of every other core that is known to be done."""
+    def clock(self, core: int, position: int) -> Clock:
         return self._clocks[core][bisect.bisect_right(self._marks[core], position)]
 
-    def _credit(self, semaphore: Semaphore, core: int, position: int, amount: int) -> None:
-        chains = self._ledgers[semaphore].chains
-        chain = chains.get(core) or chains.setdefault(core, _Chain(core))
-        chain.positions.append(position)
-        chain.totals.append(chain.totals[-1] + amount)
+    def first_after(self, stamp: Stamp, core: int) -> int | None:
+        """The position from which a core's events must follow another event."""
+        other, position = stamp
+        if other == core:
+            return position
+        clocks = self._clocks[core]
+        n = bisect.bisect_left(clocks, position, key=lambda clock: clock[other])
+        return self._marks[core][n - 1] if n < len(clocks) else None
+
+    def offered(self, ledger: Ledger) -> list[tuple[int, Credit]]:
+        """Each credit, in order of the last event of the waiting core that must come before it."""
+        own = ledger.core
+        afters = [
+            (credit.position if credit.core == own else self.clock(*credit[:2])[own], credit)
+            for credit in ledger.credits
+        ]
+        return sorted(afters) if ledger.has_several_senders else afters
+
+    def _ledger(self, semaphore: int) -> Ledger:
+        if semaphore not in self.ledgers:
+            self.ledgers[semaphore] = Ledger(self.record.semaphores[semaphore].core)
+        return self.ledgers[semaphore]
 
     def _read_record(self) -> None:
-        ledgers = self._ledgers
-        for core, lane in enumerate(self._record.lanes):
-            for position, event in enumerate(lane.events):
-                kind = event[0]
-                if kind < events.COPY:
-                    continue
-                if kind == events.WAIT:
-                    ledger = ledgers[event[2]]
-                    ledger.waits.append((position, ledger.taken + event[3]))
-                    ledger.taken += event[4]
-                elif kind == events.COPY and event[6] and (event[2].shared or event[4].shared):
-                    self.copies.append((core, position))
-                    for semaphore in event[7:]:
-                        if semaphore is not None:
-                            self._credit(semaphore, core, position, semaphore.credit(event[6]))
-                            self._copied_to.add(semaphore)
-                elif kind == events.SIGNAL and event[3]:
-                    self._credit(event[2], core, position, event[3])
-                elif kind == events.MEET:
-                    self._meetings[event[2]][core] = position
-                    self._syncs[core].append((position, event[2], event[3]))
-        for semaphore, ledger in ledgers.items():
-            if any(core != semaphore.core for core in ledger.chains):
-                waits = ((position, ledger, need) for position, need in ledger.waits if need > 0)
-                self._syncs[semaphore.core] += waits
+        record = self.record
+        shared = [buffer.shared for buffer in record.buffers]
+        for core, log in enumerate(record.cores):
+            for position, event in enumerate(log.events):
+                if isinstance(event, Wait):
+                    ledger = self._ledger(event.semaphore)
+                    ledger.waits.append((position, ledger.taken + event.amount))
+                    ledger.taken += event.taken
+                elif isinstance(event, Copy | Signal):
+                    if isinstance(event, Copy):
+                        if not (
+                            event.size_bytes and (shared[event.source] or shared[event.target])
+                        ):
+                            continue
+                        self.copies.append((core, position))
+                    for semaphore, amount in event.credits(record.semaphores):
+                        if amount:
+                            self._ledger(semaphore).credits.append(Credit(core, position, amount))
+                elif isinstance(event, Meet):
+                    self._meetings[event.meeting][core] = position
+                    self._syncs[core].append(_Sync(position, None, 0, event))
+        for ledger in self.ledgers.values():
+            if not ledger.is_local:
+                waits = (_Sync(position, ledger, need) for position, need in ledger.waits)
+                self._syncs[ledger.core] += (sync for sync in waits if sync.need > 0)
         for syncs in self._syncs:
-            syncs.sort(key=lambda sync: sync[0])
+            syncs.sort(key=lambda sync: sync.position)
 
-    def _stamped(self, core: int, position: int) -> np.ndarray:
-        clock = self._clock(core, position).copy()
-        clock[core] = position
+    def _stamped(self, core: int, position: int) -> Stamped:
+        return self.clock(core, position), core, position
+
+    def _after_credits(self, clock: Clock, credits: Iterable[Credit]) -> Clock:
+        for core, position, _ in credits:
+            if clock[core] < position:
+                clock = clock.joined(self.clock(core, position), (core, position))
         return clock
 
-    def _needed(self, chains: list[_Chain], counts: list[int], need: int) -> np.ndarray:
-        """The clock that a wait takes on, given how many credits of each chain it can use."""
-        if len(chains) == 1:
-            (chain,) = chains
-            return self._stamped(
-                chain.core, chain.positions[bisect.bisect_left(chain.totals, need) - 1]
-            )
-        spare = sum(chain.totals[n] for chain, n in zip(chains, counts, strict=True)) - need
-        clocks, weights = [], []
-        for chain, count in zip(chains, counts, strict=True):
-            for n in range(count, 0, -1):  # Only the latest credits can be done without.
-                clocks.append(self._stamped(chain.core, chain.positions[n - 1]))
-                weights.append(chain.totals[n] - chain.totals[n - 1])
-                if chain.totals[count] - chain.totals[n - 1] > spare:
-                    break
-        table = np.array(clocks)
-        if spare < min(weights):
-            return table.max(0)
-        latest_first = np.argsort(-table, 0)
-        row = (np.cumsum(np.array(weights)[latest_first], 0) > spare).argmax(0)
-        columns = np.arange(table.shape[1])
-        return table[latest_first[row, columns], columns]
-
-    def _met(self, meeting: Any, follows: Any, joined: dict[Any, np.ndarray]) -> np.ndarray | None:
-        positions = self._meetings[meeting]
-        if follows is None and meeting in joined:
-            return joined[meeting]
-        cores = [core for core in (positions if follows is None else follows) if core in positions]
-        if not cores:
-            return None
-        clock = np.max([self._stamped(core, positions[core] - 1) for core in cores], 0)
-        return joined.setdefault(meeting, clock) if follows is None else clock
-
-    def _set(self, core: int, n: int, gained: np.ndarray | None) -> None:
-        clocks = self._clocks[core]
-        clocks[n + 1] = clocks[n] if gained is None else np.maximum(clocks[n], gained)
+    def _after_meeting(self, clock: Clock, meet: Meet, fresh: dict[int, Clock]) -> Clock:
+        positions = self._meetings[meet.meeting]
+        if meet.follows is not None:
+            cores = (core for core in meet.follows if core in positions)
+            return self._after_credits(clock, (Credit(c, positions[c] - 1, 0) for c in cores))
+        if meet.meeting not in fresh:
+            known = latest([self._stamped(core, at - 1) for core, at in positions.items()])
+            earlier = self._met.get(meet.meeting)  # Kept if equal, so that floors stay shared.
+            known = earlier if earlier and earlier.equals(known) else known
+            fresh[meet.meeting] = self._met[meet.meeting] = known
+        return fresh[meet.meeting]
 
     def _replay(self) -> list[tuple[int, int]]:
         """Finds clocks that hold for one possible order, and gives that order."""
-        lanes, order = self._record.lanes, []
-        reached = [
-            marks[0] if marks else len(lane.events)
-            for marks, lane in zip(self._marks, lanes, strict=True)
-        ]
-        passed = [0] * len(lanes)
-        watchers: list[dict[int, None]] = [{} for _ in lanes]
-        queue = collections.OrderedDict.fromkeys(range(len(lanes)))
-        joined: dict[Any, np.ndarray] = {}
+        arrivals: dict[Ledger, _Arrivals] = collections.defaultdict(_Arrivals)
+        giving: list[list[tuple[Credit, Ledger]]] = [[] for _ in self._syncs]
+        for ledger in self.ledgers.values():
+            for credit in () if ledger.is_local else ledger.credits:
+                giving[credit.core].append((credit, ledger))
+        for credits in giving:
+            credits.sort(key=lambda entry: -entry[0].position)
+        present: dict[int, set[int]] = collections.defaultdict(set)
+        queue = collections.OrderedDict.fromkeys(
+            n for n, s in enumerate(self._syncs) if s or giving[n]
+        )
+        passed, order, fresh = [0] * len(giving), [], dict[int, Clock]()
         while queue:
             core = queue.popitem(last=False)[0]
-            syncs, began = self._syncs[core], passed[core]
-            while passed[core] < len(syncs):
-                n = passed[core]
-                _, what, detail = syncs[n]
-                if type(what) is _Ledger:
-                    chains = list(what.chains.values())
-                    counts = [bisect.bisect_left(c.positions, reached[c.core]) for c in chains]
-                    short = sum(c.totals[k] for c, k in zip(chains, counts, strict=True)) < detail
-                    awaited = list(what.chains) if short else []
-                    gained = None if short else self._needed(chains, counts, detail)
-                else:
-                    places = () if what in joined else self._meetings[what].items()
-                    awaited = [
-                        c for c, at in places if reached[c] < at and (detail is None or c in detail)
-                    ]
-                    gained = None if awaited else self._met(what, detail, joined)
-                if awaited:
-                    for other in awaited:
-                        watchers[other][core] = None
+            syncs, clocks, credits = self._syncs[core], self._clocks[core], giving[core]
+            for n in itertools.count(passed[core]):
+                while credits and (n == len(syncs) or credits[-1][0].position < syncs[n].position):
+                    credit, ledger = credits.pop()
+                    arrivals[ledger].credits.append(credit)
+                    arrivals[ledger].total += credit.amount
+                    queue[ledger.core] = None
+                if n == len(syncs):
                     break
-                self._set(core, n, gained)
+                _, waited, need, meet = syncs[n]
+                if meet is not None:
+                    members, come = self._meetings[meet.meeting], present[meet.meeting]
+                    if core not in come:
+                        come.add(core)
+                        queue.update(dict.fromkeys(members if len(come) == len(members) else ()))
+                    if len(come) < len(members):
+                        break
+                    clocks[n + 1] = self._after_meeting(clocks[n], meet, fresh)
+                elif waited is None or (arrived := arrivals[waited]).total < need:
+                    break
+                else:
+                    first = arrived.used
+                    while arrived.used_total < need:
+                        arrived.used_total += arrived.credits[arrived.used].amount
+                        arrived.used += 1
+                    clocks[n + 1] = self._after_credits(
+                        clocks[n], arrived.credits[first : arrived.used]
+                    )
                 order.append((core, n))
                 passed[core] = n + 1
-                reached[core] = syncs[n + 1][0] if n + 1 < len(syncs) else len(lanes[core].events)
-            if passed[core] > began:
-                queue.update(watchers[core])
-                watchers[core] = {}
         return order
 
-    def _usable(self, chain: _Chain, core: int, position: int) -> int:
-        """How many of a chain's credits are not after a wait."""
-        if chain.core == core:
-            return bisect.bisect_left(chain.positions, position)
-        return bisect.bisect_left(
-            chain.positions, position, key=lambda at: self._clock(chain.core, at)[core]
-        )
+    def _after_wait(self, clock: Clock, sync: _Sync, offer: _Offer) -> Clock:
+        offer.advance(sync.position)
+        spare = offer.total - sync.need
+        if offer.statistics is None:
+            credits = offer.dispensable(spare)
+            if len(offer.by_sender) == 1:
+                return self._after_credits(clock, credits[-1:])
+            if all(credit.amount > spare for credit in credits):
+                return self._after_credits(clock, credits)
+            stamped = [self._stamped(core, position) for core, position, _ in credits]
+            offer.statistics = OrderStatistics(stamped, [credit.amount for credit in credits])
+            clock = clock.joined(offer.statistics.common)
+        return clock.raised(offer.statistics.further(spare))
 
-    def _relax(self, order: list[tuple[int, int]]) -> None:
-        """Lowers the clocks until each wait has taken account of every credit that it could use."""
-        changed = any(len(ledger.chains) > 1 for ledger in self._ledgers.values())
-        while changed:
-            changed, joined = False, {}  # type: ignore[var-annotated]
-            for core, n in order:
-                position, what, detail = self._syncs[core][n]
-                old = self._clocks[core][n + 1]
-                if type(what) is _Ledger:
-                    chains = list(what.chains.values())
-                    counts = [self._usable(chain, core, position) for chain in chains]
-                    self._set(core, n, self._needed(chains, counts, detail))
-                else:
-                    self._set(core, n, self._met(what, detail, joined))
-                changed = changed or not np.array_equal(old, self._clocks[core][n + 1])
-
-    def _complete(self, semaphore: Semaphore, ledger: _Ledger, in_order: bool) -> None:
-        """A DMA is done at a wait that needs every credit which it could have had."""
-        core, lanes = semaphore.core, self._record.lanes
-        chains = list(ledger.chains.values())
-        if len(chains) == 1 and not in_order:
-            return self._complete_from_one(semaphore, ledger, chains[0])
-        done = [0] * len(chains)
-        for position, need in ledger.waits:
-            counts = [self._usable(chain, core, position) for chain in chains]
-            spare = -need
-            for chain, count in zip(chains, counts, strict=True):
-                spare += chain.totals[count]
-            if spare and not in_order:
-                continue
-            for k, (chain, count) in enumerate(zip(chains, counts, strict=True)):
-                for n in range(done[k], count):
-                    copy = chain.core, chain.positions[n]
-                    event = lanes[chain.core].events[copy[1]]
-                    if spare and self._behind(chain, n, count) < spare:
-                        break
-                    done[k] = n + 1
-                    if event[0] == events.COPY:
-                        ends = self.arrived if event[8] is semaphore else self.departed
-                        ends[copy] = ((core, position),)
-
-    def _complete_from_one(self, semaphore: Semaphore, ledger: _Ledger, chain: _Chain) -> None:
-        """The usual case, kept lean: a wait can use no more than the credits that it needs."""
-        core, sender, positions = semaphore.core, chain.core, chain.positions
-        happened, done = self._record.lanes[sender].events, 0
-        for position, need in ledger.waits:
-            count = bisect.bisect_left(chain.totals, need, done)
-            if count > len(positions) or chain.totals[count] != need:
-                continue
-            if count < len(positions) and not self.before(
-                ((core, position),), sender, positions[count]
-            ):
-                continue
-            for at in positions[done:count]:
-                if happened[at][0] == events.COPY:
-                    ends = self.arrived if happened[at][8] is semaphore else self.departed
-                    ends[sender, at] = ((core, position),)
-            done = count
-
-    def _route(self, core: int, position: int) -> tuple[int, int] | None:
-        event = self._record.lanes[core].events[position]
-        return (core, event[4].core) if event[0] == events.COPY else None
-
-    def _behind(self, chain: _Chain, n: int, count: int) -> int:
-        """The bytes of a chain that cannot move until its `n`th DMA is done, on a FIFO route."""
-        route = self._route(chain.core, chain.positions[n])
-        later = (
-            k for k in range(n + 1, count) if self._route(chain.core, chain.positions[k]) == route
-        )
-        return sum(chain.totals[k + 1] - chain.totals[k] for k in later)
-
-    def _follow_routes(self) -> None:
-        """On a FIFO route, a DMA is done when a later one is."""
-        for ends in (self.arrived, self.departed):
-            soonest: dict[Any, dict[int, int]] = collections.defaultdict(dict)
-            for copy in reversed(self.copies):
-                known = soonest[self._route(*copy)]
-                for core, position in ends.get(copy, ()):
-                    known[core] = min(position, known.get(core, position))
-                ends[copy] = tuple(known.items())
+    def _lower(self, order: list[tuple[int, int]]) -> bool:
+        """Lets each wait take account of every credit that it could use. Says if any changed."""
+        offers: dict[Ledger, _Offer] = {}
+        changed, fresh = False, dict[int, Clock]()
+        for core, n in order:
+            sync, clocks = self._syncs[core][n], self._clocks[core]
+            if sync.meet is not None:
+                clock = self._after_meeting(clocks[n], sync.meet, fresh)
+            else:
+                assert sync.ledger is not None
+                if sync.ledger not in offers:
+                    offers[sync.ledger] = _Offer(self.offered(sync.ledger))
+                clock = self._after_wait(clocks[n], sync, offers[sync.ledger])
+            if clock is not clocks[n + 1]:
+                changed = changed or not clock.equals(clocks[n + 1])
+                clocks[n + 1] = clock
+        return changed

@@ -1,48 +1,52 @@
-"""Faults that the simulator met as it ran, and control flow that read a semaphore."""
+"""Faults that the cores met as they ran."""
+
+import functools
 
 from pallas_lab.checks import wording
+from pallas_lab.checks.evidence import Check, Evidence
+from pallas_lab.record.faults import Fault
+from pallas_lab.record.run_record import Moment, Record
 from pallas_lab.results.finding import Finding
-from pallas_lab.simulator.record import Record
+
+# Garbage that is later discarded would cause these too.
+_OF_VALUES = ("overflow", "false-promise")
 
 
-def find(record: Record) -> list[Finding]:
+def findings_of(record: Record, faults: list[tuple[Moment, Fault]]) -> list[Finding]:
+    def sameness(entry: tuple[Moment, Fault]) -> object:
+        return entry[1].kind, entry[1].frames, wording.lines(record, entry[1].site)
+
     findings = []
-    faults = sorted(record.faults, key=lambda entry: entry[0])
-    for group in wording.grouped(faults, lambda e: (e[1].kind, wording.lines(record, e[1].site))):
+    for group in wording.grouped(sorted(faults, key=lambda entry: entry[0]), sameness):
         at, fault = group[0]
         names = wording.devices(record, (moment.core for moment, _ in group))
-        note = (
-            wording.on(record, at.core) + wording.when(record, at, fault.site, fault.step)
-        ).strip(", ")
-        places = wording.locations(record, fault.site, note, fault.frames)
+        note = wording.on(record, at.core) + wording.when(record, at, fault.site, fault.step)
+        places = wording.locations(record, fault.site, note.strip(", "), fault.frames)
         hint = fault.hint
-        if fault.kind == "limit" and any(
-            moment.core == at.core for moment, _ in record.polls.values()
-        ):
+        if fault.kind == "limit" and _polls(record, at.core):
             hint = f"It polls a semaphore that may never be signalled. {hint}"
-        text = wording.message(fault.message, "", names)
-        findings.append(
-            Finding(fault.kind, text, hint, "error", names, tuple(places), wording.moments(at))
-        )
-    return findings
-
-
-def find_polls(record: Record) -> list[Finding]:
-    findings = []
-    for group in wording.grouped(
-        sorted(record.polls.values()), lambda e: wording.lines(record, e[1])
-    ):
-        at, site = group[0]
+        headline, _, why = fault.message.partition("\n")
+        text = wording.message(headline, why, names)
         findings.append(
             Finding(
-                "schedule-dependent",
-                "control flow depends on a semaphore's count\n"
-                "The verdict covers the counts seen in this run; the chip may see others.",
-                "Where you can, wait for the count instead of reading it.",
-                "warning",
-                wording.devices(record, (moment.core for moment, _ in group)),
-                tuple(wording.locations(record, site, "")),
-                wording.moments(at),
+                fault.kind, text, hint, fault.severity, names, tuple(places), wording.moments(at)
             )
         )
     return findings
+
+
+def _polls(record: Record, core: int) -> bool:
+    return any(at.core == core and f.kind == "schedule-dependent" for at, f in record.faults)
+
+
+def _find(kinds: tuple[str, ...], evidence: Evidence) -> list[Finding]:
+    record = evidence.record
+    faults = [entry for entry in record.faults if entry[1].kind in kinds]
+    if evidence.rerun and record.touches and any(f.kind in _OF_VALUES for _, f in faults):
+        sites = {fault.site for _, fault in evidence.rerun(garbage="zero").faults}
+        faults = [(at, f) for at, f in faults if f.kind not in _OF_VALUES or f.site in sites]
+    return findings_of(record, faults)
+
+
+def of_kinds(*kinds: str) -> Check:
+    return Check(kinds, functools.partial(_find, kinds))

@@ -1,33 +1,19 @@
 """`uninitialized-read`: the program's result changes with the garbage in unwritten memory."""
 
-from collections.abc import Callable, Hashable, Mapping
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
 from pallas_lab.checks import wording
+from pallas_lab.checks.evidence import Evidence, Outcome
 from pallas_lab.program.ir import is_integral
+from pallas_lab.record import regions
+from pallas_lab.record.run_record import Record, Touch
 from pallas_lab.results.finding import Finding
-from pallas_lab.simulator import regions
-from pallas_lab.simulator.memory import Buffer
-from pallas_lab.simulator.record import Record, Touch
 from pallas_lab.text import slice_text
 
-# Runs the program again with this garbage, and other garbage in the variables with these numbers.
-Rerun = Callable[[str, Mapping[int, str]], Record]
 _MOST_SUSPECTS = 8
-
-
-def outcome(record: Record) -> tuple[Hashable, Hashable]:
-    """How the run ended, and its outputs bit for bit."""
-    stops = {(at, fault.kind, fault.message) for at, fault in record.faults if fault.kind != "nan"}
-    left = [
-        (s.core, s.name, s.value)
-        for s in record.semaphores
-        if s.value and record.outputs is not None
-    ]
-    ending = frozenset([*stops, *(blocked.at for blocked in record.blocked), *left])
-    arrays = (np.asarray(value) for value in record.outputs or () if not isinstance(value, Buffer))
-    return ending, tuple(array.tobytes() for array in arrays)
+_MOST_LINES = 4
+Suspects = list[list[Touch]]
 
 
 def _is_tiled(record: Record, touch: Touch) -> bool:
@@ -62,50 +48,58 @@ def _describe(record: Record, touch: Touch, steers: bool) -> tuple[str, str, str
     return f"{part} is {verb} before it is written, and {effect}", f"{verb} here", hint
 
 
-def find(
-    record: Record, garbage: str, rerun: Rerun, raced: set[Buffer]
-) -> tuple[list[Finding], bool]:
-    """The findings, and whether the garbage also decides how the run ends."""
-    touches = sorted(record.touches.values(), key=lambda touch: (touch.how != "read", touch.at))
-    if raced or not touches:  # After a race, what was written in time depends on the order.
-        touches = [t for t in touches if not any(t.var is buffer.var for buffer in raced)]
-        if not touches:
-            return [], False
-    fixed = {buffer.var.number: garbage for buffer in raced}
-    expected = outcome(record)
+def _guilty(suspects: Suspects, matters: Callable[[list[Touch]], bool]) -> Suspects:
+    """Those whose garbage changes the result alone; failing that, those that were not cleared."""
+    if len(suspects) == 1:
+        return suspects
+    guilty = list(filter(matters, suspects[:_MOST_SUSPECTS]))
+    return guilty or suspects[_MOST_SUSPECTS:] or suspects
+
+
+def _finding(record: Record, lines: Suspects, steers: bool) -> Finding:
+    places = []
+    for touch, *_ in lines[:_MOST_LINES]:
+        when = wording.when(record, touch.at, touch.site) if touch.how != "output" else ""
+        places += wording.locations(record, touch.site, _describe(record, touch, steers)[1] + when)
+    first = lines[0][0]
+    headline, _, hint = _describe(record, first, steers)
+    names = wording.devices(record, (touch.at.core for line in lines for touch in line))
+    text = wording.message(headline, "The result changes with what that memory held before.", names)
+    details = wording.moments(first.at) | {"steers": steers}
+    return Finding("uninitialized-read", text, hint, "error", names, tuple(places), details)
+
+
+def find(evidence: Evidence) -> list[Finding]:
+    record, rerun = evidence.record, evidence.rerun
+    if rerun is None or not record.touches:
+        return []
+    # After a race, what was written in time depends on the order.
+    raced = {record.buffers[buffer].var for buffer in evidence.raced_buffers}
+    touches = [touch for touch in record.touches if touch.var not in raced]
+    if not touches:
+        return []
+    touches.sort(key=lambda touch: (touch.how != "read", touch.at))
+    expected, fixed = Outcome.of(record), {var.number: "nan" for var in raced}
+
+    def outcome(**changes: Any) -> Outcome:
+        return Outcome.of(rerun(replicas=record.replicas, **changes))
+
     flags = ["zero"] if any(is_integral(touch.var.dtype) for touch in touches) else []
-    for other in (kind for kind in ("high", "low", "nan", *flags) if kind != garbage):
-        changed = outcome(rerun(other, fixed))
-        if changed != expected:
+    for other in ("high", "low", *flags):
+        if (changed := outcome(garbage=other, garbage_in=fixed)) != expected:
             break
     else:
-        return [], False
-    suspects = wording.grouped(touches, lambda touch: touch.var.number)
-    if len(suspects) > 1:
-        tried = suspects[:_MOST_SUSPECTS]
-        guilty = [s for s in tried if outcome(rerun(garbage, {s[0].var.number: other})) != expected]
-        suspects = guilty or suspects[_MOST_SUSPECTS:] or suspects
-    steers, findings = changed[0] != expected[0], []
-    for group in suspects:
-        places = []
-        for touch, *_ in wording.grouped(group, lambda t: wording.lines(record, t.site))[:4]:
-            note = _describe(record, touch, steers)[1]
-            when = wording.when(record, touch.at, touch.site) if touch.how != "output" else ""
-            places += wording.locations(record, touch.site, note + when)
-        headline, _, hint = _describe(record, group[0], steers)
-        names = wording.devices(record, (touch.at.core for touch in group))
-        text = wording.message(
-            headline, "The result changes with what that memory held before.", names
-        )
-        findings.append(
-            Finding(
-                "uninitialized-read",
-                text,
-                hint,
-                "error",
-                names,
-                tuple(places),
-                wording.moments(group[0].at),
-            )
-        )
-    return findings, steers
+        return []
+
+    def buffer_matters(group: list[Touch]) -> bool:
+        return outcome(garbage_in={group[0].var.number: other}) != expected
+
+    def line_matters(line: list[Touch]) -> bool:
+        return outcome(garbage_at=({touch.site for touch in line}, line[0].var, other)) != expected
+
+    findings = []
+    for group in _guilty(wording.grouped(touches, lambda touch: touch.var.number), buffer_matters):
+        lines = wording.grouped(group, lambda touch: wording.lines(record, touch.site))
+        steers = changed.ending != expected.ending
+        findings.append(_finding(record, _guilty(lines, line_matters), steers))
+    return findings

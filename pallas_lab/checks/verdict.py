@@ -1,51 +1,47 @@
 """All the checks, with the likeliest cause first."""
 
-from pallas_lab.checks import deadlock, entry, leaks, races, stops, strays, uninitialized
-from pallas_lab.checks.ordering import Ordering
-from pallas_lab.results.finding import Finding
-from pallas_lab.simulator.record import Record
-
-KINDS = (
-    "internal-error",
-    "unsupported",
-    "limit",
-    "bad-device-id",
-    "out-of-bounds",
-    "failed-check",
-    "deadlock",
-    "output-revisit",
-    "unwaited-dma",
-    "semaphore-leak",
-    "unsynchronized-entry",
-    "race",
-    "uninitialized-read",
-    "nan",
-    "schedule-dependent",
+from pallas_lab.checks import (
+    deadlock,
+    entry,
+    leaks,
+    nans,
+    operands,
+    races,
+    scoped_buffers,
+    stops,
+    strays,
+    uninitialized,
 )
+from pallas_lab.checks.evidence import Check, Evidence
+from pallas_lab.results.finding import Finding
+
+CHECKS = (
+    stops.of_kinds("internal-error", "unsupported", "limit", "bad-device-id", "out-of-bounds"),
+    Check(("out-of-bounds",), strays.find),
+    stops.of_kinds("failed-check", "false-promise", "deadlock"),
+    Check(("deadlock",), deadlock.find),
+    stops.of_kinds("output-revisit"),
+    Check(("unwaited-dma", "semaphore-leak"), leaks.find),
+    Check(("unsynchronized-entry",), entry.find),
+    Check(("unsynchronized-entry", "race"), scoped_buffers.find),
+    Check(("race",), races.find),
+    stops.of_kinds("race"),
+    Check(("input-overwritten",), operands.find_overwritten),
+    Check(("uninitialized-read",), uninitialized.find),
+    Check(("uninitialized-read",), operands.find_unstored),
+    stops.of_kinds("uninitialized-read"),
+    Check(("nan",), nans.find),
+    stops.of_kinds("overflow", "schedule-dependent"),
+)
+KINDS = tuple(dict.fromkeys(kind for check in CHECKS for kind in check.kinds))
 
 
-def judge(
-    record: Record,
-    dma_order: str | None,
-    garbage: str = "",
-    rerun: uninitialized.Rerun | None = None,
-) -> list[Finding]:
-    """Ordering is left unchecked without `dma_order`, and unwritten memory without `rerun`."""
-    findings = [
-        *stops.find(record),
-        *stops.find_polls(record),
-        *strays.find(record),
-        *deadlock.find(record),
-        *leaks.find(record),
-    ]
-    raced: set = set()
-    if dma_order and not any(finding.kind == "limit" for finding in findings):
-        ordering = Ordering(record, dma_order)
-        found, raced = races.find(record, ordering, dma_order)
-        findings += found + entry.find(record, ordering)
-    garbled, steers = uninitialized.find(record, garbage, rerun, raced) if rerun else ([], False)
-    findings = sorted(
-        findings + ([] if steers else garbled),
-        key=lambda f: (f.severity != "error", KINDS.index(f.kind)),
-    )
-    return (garbled if steers else []) + findings
+def _rank(finding: Finding) -> tuple[bool, bool, int]:
+    """Garbage that steers the run comes first, since the other faults may follow from it."""
+    return not finding.details.get("steers"), finding.severity != "error", KINDS.index(finding.kind)
+
+
+def judge(evidence: Evidence) -> list[Finding]:
+    for check in CHECKS:
+        evidence.earlier += check.find(evidence)
+    return sorted(evidence.earlier, key=_rank)

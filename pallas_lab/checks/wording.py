@@ -5,10 +5,10 @@ import sysconfig
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from pallas_lab.primitives import events
 from pallas_lab.program.ir import Frame
+from pallas_lab.record.events import Clear, Work
+from pallas_lab.record.run_record import Moment, Record
 from pallas_lab.results.finding import Location
-from pallas_lab.simulator.record import Moment, Record
 from pallas_lab.text import plural
 
 T = TypeVar("T")
@@ -43,35 +43,35 @@ def lines(record: Record, site: int) -> Hashable:
     return place.frames[:1], place.name, place.role, place.refs
 
 
+def at_step(step: tuple[int, ...]) -> str:
+    return f", grid step {step[0] if len(step) == 1 else step}" if step else ""
+
+
 def when(record: Record, at: Moment, site: int | None = None, step: tuple[int, ...] = ()) -> str:
     """`, grid step (1, 2)` or `, step 3` of a loop; nothing for a line that runs once."""
     if step := step or record.grid_step(at):
-        return f", grid step {step[0] if len(step) == 1 else step}"
-    happened = record.lanes[at.core].events
-    site = happened[at.position][1] if site is None else site
+        return at_step(step)
+    happened = record.cores[at.core].events
+    site = happened[at.position].site if site is None else site
     same = {n for n in range(len(record.sites)) if lines(record, n) == lines(record, site)}
     turns = [
         position
         for position, event in enumerate(happened)
-        if event[1] in same and event[0] not in (events.CLEAR, events.WORK)
+        if event.site in same and not isinstance(event, Clear | Work)
     ]
     earlier = sum(position < at.position for position in turns)
     return f", step {earlier}" if earlier or len(turns) > 1 else ""
 
 
 def several_cores(record: Record) -> bool:
-    return sum(bool(lane.events) for lane in record.lanes) > 1 or len(record.mesh.devices) > 1
+    return len(record.active_cores) > 1 or len(record.mesh.devices) > 1
 
 
 def core_name(record: Record, core: int) -> str:
-    lane = record.lanes[core]
+    log = record.cores[core]
     if len(record.mesh.devices) > 1:
-        return (
-            lane.name
-            if any(other.index and other.events for other in record.lanes)
-            else lane.device_name
-        )
-    return f"core {lane.index}" if several_cores(record) else "the core"
+        return log.name if record.uses_second_cores else log.device_name
+    return str(log.place) if several_cores(record) else "the core"
 
 
 def on(record: Record, core: int) -> str:
@@ -80,7 +80,7 @@ def on(record: Record, core: int) -> str:
 
 
 def devices(record: Record, cores: Iterable[int]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(record.lanes[core].device_name for core in sorted(cores)))
+    return tuple(dict.fromkeys(record.cores[core].device_name for core in sorted(cores)))
 
 
 def message(headline: str, explanation: str, names: Sequence[str]) -> str:

@@ -7,8 +7,8 @@ from pallas_lab.compiler import service
 from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.tracing.tracer import trace
-from pallas_lab.primitives.events import Site
 from pallas_lab.program.ir import Op
+from pallas_lab.record.sites import Site
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run
 from pallas_lab.timing.bundle_cycles import op_cycles

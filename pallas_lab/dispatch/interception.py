@@ -9,25 +9,24 @@ import numpy as np
 
 from pallas_lab.checks.verdict import KINDS
 from pallas_lab.dispatch import self_test
-from pallas_lab.dispatch.preparing import prepare, results, snapshot
+from pallas_lab.dispatch.preparing import results
+from pallas_lab.dispatch.replaying import Replay
 from pallas_lab.dispatch.simulation import Options, execute, simulate_unproved
 from pallas_lab.errors import KernelError, PallasLabError
 from pallas_lab.frontend.conversion.converter import plain_value
 from pallas_lab.frontend.interception.intercept import intercepted
 from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
-from pallas_lab.primitives.emitter import Mode
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run
-from pallas_lab.simulator.machine import Conditions, Limits, Machine
+from pallas_lab.simulator.conditions import Conditions, Limits, Mode
 from pallas_lab.topology import Topology, resolve
 
 
 def _outputs_with(garbage: str, traced: Traced, options: Options) -> Any:
     """A call's outputs with other garbage in unwritten memory; None if it does not end well."""
-    prepared = prepare(traced, Mode(True, True, options.check_nans, options.matmul_precision))
     conditions = Conditions(Limits(options.max_steps, options.max_events), garbage, quiet=True)
-    record = Machine(prepared.code, traced.topology, conditions).run(snapshot(traced, prepared))
-    leaks = any(semaphore.value for semaphore in record.semaphores)
+    record = Replay(traced, Mode(matmul_precision=options.matmul_precision), conditions)()
+    leaks = any(semaphore.left for semaphore in record.semaphores)
     return None if leaks else results(traced, record.outputs)
 
 
@@ -83,7 +82,7 @@ class _Session:
         expected = _bytes(outputs)
         self._derailed = any(run.outputs is None for run in self._unjudged)
         try:
-            for garbage in ("high", "low", "nan" if self._options.check_nans else "zero"):
+            for garbage in ("high", "low", "zero"):
                 self._garbage = garbage
                 if self._derailed or _bytes(repeat()) != expected:
                     return True

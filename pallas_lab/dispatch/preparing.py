@@ -14,13 +14,12 @@ from pallas_lab.frontend.conversion.converter import is_key, plain_value
 from pallas_lab.frontend.conversion.to_program import convert
 from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
 from pallas_lab.primitives import custom
-from pallas_lab.primitives.calls import ProgramCode, generate
-from pallas_lab.primitives.emitter import Mode, Unit
-from pallas_lab.program.ir import Block, Var
-from pallas_lab.simulator.memory import Buffer
+from pallas_lab.primitives.generation import generate
+from pallas_lab.program.ir import Block, Program, Var
+from pallas_lab.simulator.code import ProgramCode
+from pallas_lab.simulator.conditions import Mode
 from pallas_lab.simulator.python_tuning import has_only_small_matmuls
 from pallas_lab.text import size_text
-from pallas_lab.timing.catalog import describe_code
 from pallas_lab.timing.work import site_costs
 from pallas_lab.topology import Topology
 
@@ -28,29 +27,27 @@ from pallas_lab.topology import Topology
 @dataclasses.dataclass(frozen=True)
 class Prepared:
     """Attributes:
-    described: The sites and their files, for the trace.
     peak_bytes: Roughly the memory that a run needs.
     """
 
     code: ProgramCode
-    described: dict[str, Any]
     peak_bytes: int
     topology: Topology
 
     @functools.cached_property
     def costs(self) -> list[float]:
         """The nanoseconds before each site's event, from counts of operations."""
-        return site_costs(self.code.unit.sites, self.topology)
+        return site_costs(self.code.sites, self.topology)
 
     @functools.cached_property
     def has_small_matmuls(self) -> bool:
-        return has_only_small_matmuls(self.code.unit.program.main)
+        return has_only_small_matmuls(self.code.program.main)
 
 
-def _peak_bytes(block: Block, unit: Unit) -> int:
+def _peak_bytes(block: Block, code: ProgramCode) -> int:
     def size(variables: Any) -> int:
         return sum(
-            math.prod(v.shape) * v.dtype.itemsize for v in variables if v.dtype and unit.wants(v)
+            math.prod(v.shape) * v.dtype.itemsize for v in variables if v.dtype and code.wants(v)
         )
 
     def of(op: Any) -> int:
@@ -64,27 +61,29 @@ def _peak_bytes(block: Block, unit: Unit) -> int:
             else 1
         )
         return size(own) + copies * max(
-            (_peak_bytes(inner, unit) for inner in op.blocks), default=0
+            (_peak_bytes(inner, code) for inner in op.blocks), default=0
         )
 
     return max(map(of, block.ops), default=0) + (
-        2 * size(block.inputs) if block is unit.program.main else 0
+        2 * size(block.inputs) if block is code.program.main else 0
     )
+
+
+def program_of(traced: Traced) -> Program:
+    key = "simulated program", frozenset(custom.REGISTERED)
+    if key not in traced.derived:
+        program = convert(traced)
+        custom.adopt(program.main)
+        traced.derived[key] = program
+    return traced.derived[key]
 
 
 def prepare(traced: Traced, mode: Mode) -> Prepared:
     """Refuses a run that would not fit in memory."""
-    key = "prepared", mode, frozenset(custom.REGISTERED)
+    key = "prepared", mode, program_of(traced)
     if key not in traced.derived:
-        program = convert(traced)
-        custom.adopt(program.main)
-        code = generate(program, mode)
-        traced.derived[key] = Prepared(
-            code,
-            describe_code(code.unit.sites),
-            _peak_bytes(program.main, code.unit),
-            traced.topology,
-        )
+        code = generate(program_of(traced), mode)
+        traced.derived[key] = Prepared(code, _peak_bytes(code.program.main, code), traced.topology)
     prepared = traced.derived[key]
     if prepared.peak_bytes > 1 << 26 and prepared.peak_bytes > (free := free_bytes()):
         raise PallasLabError(
@@ -97,14 +96,14 @@ def prepare(traced: Traced, mode: Mode) -> Prepared:
 
 def snapshot(traced: Traced, prepared: Prepared) -> list[Any]:
     """A read-only copy of each argument whose value is needed, and None for the rest."""
-    unit = prepared.code.unit
+    code = prepared.code
     values: list[Any] = []
-    for argument, var in zip(traced.args, unit.program.main.inputs, strict=True):
-        if not unit.wants(var):
+    for argument, var in zip(traced.args, code.program.main.inputs, strict=True):
+        if not code.wants(var):
             values.append(None)
             continue
         if isinstance(argument, jax.ShapeDtypeStruct):
-            if unit.mode.arithmetic:
+            if code.mode.arithmetic:
                 raise PallasLabError(
                     f"Argument {var.name} is only a shape. Pass its values, or use lab.estimate."
                 )
@@ -116,7 +115,10 @@ def snapshot(traced: Traced, prepared: Prepared) -> list[Any]:
             raise PallasLabError(
                 f"Argument {var.name} spans hosts, so its values are not here. Gather it first."
             )
-        values.append(np.array(plain_value(argument), var.dtype, order="C"))
+        is_immutable = isinstance(argument, jax.Array)
+        values.append(
+            np.array(plain_value(argument), var.dtype, copy=not is_immutable or None, order="C")
+        )
         values[-1].flags.writeable = False
     return values
 
@@ -127,7 +129,7 @@ def results(traced: Traced, flat: list[Any] | None) -> Any:
         return None
     leaves: list[Any] = []
     for value, aval in zip(flat, traced.closed_jaxpr.out_avals, strict=True):
-        if isinstance(value, Buffer):
+        if value is None:
             leaves.append(None)
         elif is_key(aval.dtype):
             with no_mesh():

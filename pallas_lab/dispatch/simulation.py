@@ -1,28 +1,27 @@
 """`lab.simulate`, and the run of the simulator that the other entry points share."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from pallas_lab.checks import strays
+from pallas_lab.checks.evidence import Evidence
 from pallas_lab.checks.verdict import judge
 from pallas_lab.dispatch import self_test
 from pallas_lab.dispatch.last_run import last_run, signature
-from pallas_lab.dispatch.preparing import prepare, results, snapshot
-from pallas_lab.dispatch.progress import Progress
+from pallas_lab.dispatch.preparing import results
+from pallas_lab.dispatch.replaying import Replay
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.tracing.tracer import Traced, trace
-from pallas_lab.primitives.emitter import Mode
-from pallas_lab.primitives.events import Site
 from pallas_lab.program.ir import Op
+from pallas_lab.record.sites import Site
 from pallas_lab.results.run import Run
 from pallas_lab.results.trace import Trace
 from pallas_lab.simulator.capture import capture
-from pallas_lab.simulator.machine import Conditions, Limits, Machine
-from pallas_lab.simulator.python_tuning import on_one_thread, without_collection
-from pallas_lab.simulator.record import Record
+from pallas_lab.simulator.conditions import Conditions, Limits, Mode
+from pallas_lab.simulator.python_tuning import without_collection
+from pallas_lab.timing.catalog import describe_code
 from pallas_lab.timing.tables import Tables
 from pallas_lab.timing.work import site_costs
 from pallas_lab.topology import Topology
@@ -80,7 +79,8 @@ def _execute(
     arithmetic: bool = True,
     accesses: bool = True,
     refine: Callable[[Mapping[Site, bool]], dict[Op, float] | None] | None = None,
-    seed: int | None = None,
+    plain: bool = False,
+    **conditions: Any,
 ) -> Run:
     """Runs, checks and, when the trace is first used, times a function.
 
@@ -89,67 +89,52 @@ def _execute(
       accesses: Record loads and stores, and look for races.
       refine: Gives the cycles of operations that the compiler has scheduled, from whether each
         site ran.
-      seed: Run the cores in a random order, which must not change the findings.
+      plain: Take no fast path, which must not change the result.
+      **conditions: Such as a `seed`, which must not change the findings.
     """
-    prepared = prepare(
-        traced,
-        Mode(arithmetic, accesses, options.check_nans and arithmetic, options.matmul_precision),
-    )
-    code, topology, arguments = prepared.code, traced.topology, snapshot(traced, prepared)
-    # NaN garbage would hide the NaNs that the kernel makes.
-    garbage = "zero" if options.check_nans else "nan"
-    usual = Conditions(
-        Limits(options.max_steps, options.max_events), garbage, quiet=True, seed=seed
-    )
-
-    def run(**changes: Any) -> Record:
-        with (
-            on_one_thread(prepared.has_small_matmuls),
-            contextlib.closing(Progress(traced.name)) as progress,
-        ):
-            return Machine(
-                code, topology, dataclasses.replace(usual, progress=progress, **changes)
-            ).run(arguments)
-
-    def rerun(garbage: str, garbage_in: Mapping[int, str]) -> Record:
-        return run(garbage=garbage, garbage_in=garbage_in)
-
+    mode = Mode(arithmetic, accesses, options.matmul_precision, plain=plain)
+    limits = Limits(options.max_steps, options.max_events)
+    replay = Replay(traced, mode, Conditions(limits, quiet=True, **conditions))
+    prepared, topology = replay.prepared, traced.topology
+    described = describe_code(prepared.code.sites)
     with without_collection():
-        record = run(quiet=False)
-        if strays.matter(record, lambda stray: run(stray=stray)):
-            usual = dataclasses.replace(usual, stray=None)
-            record = run()
+        record = replay(quiet=False)
+        if strays.matter(record, replay):
+            replay.conditions = dataclasses.replace(replay.conditions, stray=None)
+            record = replay()
         finished = record.outputs is not None
-        may_repeat = finished and accesses and seed is None and refine is None
-        events = signature(record, options.dma_order) if may_repeat else ()
+        may_repeat = finished and accesses and not conditions and refine is None
+        events = signature(record, options.dma_order, described) if may_repeat else ()
         known = last_run.take(prepared, events)
         dma_order = options.dma_order if accesses and known is None else None
-        findings = judge(record, dma_order, garbage, rerun if arithmetic else None)
+        rerun = replay if arithmetic else None
+        findings = judge(
+            Evidence(
+                prepared.code.program, record, dma_order, rerun, options.check_nans, plain, accesses
+            )
+        )
     outputs = results(traced, record.outputs) if arithmetic else None
-    record.outputs = None
+    record.outputs, record.replicas = None, []
     refined = refine(record.sites_run()) if refine and finished else None
 
     def tables() -> Tables:
         costs = site_costs(record.sites, topology, refined) if refined else prepared.costs
         with without_collection():
-            return Tables(record, prepared.described, costs, "bundles" if refined else "counts")
+            return Tables(record, described, costs, "bundles" if refined else "counts")
 
     timeline = known or Trace(tables)
-    if may_repeat and not any(finding.severity == "error" for finding in findings):
+    if may_repeat and not findings:
         last_run.keep(prepared, events, timeline)
-    values = (
-        functools.partial(capture, lambda new_log: run(new_log=new_log)) if arithmetic else None
-    )
-    target = "simulator" if arithmetic else "estimate"
+    values = functools.partial(capture, lambda listener: replay(listener=listener))
     return Run(
         traced.name,
-        target,
+        "simulator" if arithmetic else "estimate",
         topology.name,
         outputs,
         findings,
         timeline._twin(),
         finished=finished,
-        values=values,
+        values=values if arithmetic else None,
         live=arithmetic,
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 from pallas_lab.primitives.emitter import Emitter
 from pallas_lab.primitives.scalars import is_literal
 from pallas_lab.program.ir import Var, View, Window, bits
+from pallas_lab.simulator.windows import window
 
 Term = int | str
 
@@ -63,12 +64,19 @@ class Box:
             f"({''.join(f'{a}, {b}, ' for a, b in zip(self.starts, self._stops(), strict=True))})"
         )
 
-    def index(self, shape: tuple[int, ...]) -> str:
+    def _parts(self, shape: tuple[int, ...], form: str) -> list[str]:
         dims = zip(self.starts, self._stops(), self.sizes, strict=True)
-        parts = [str(a) if n is None else f"{a}:{b}" for a, b, n in dims]
-        while parts and parts[-1] == f"0:{shape[len(parts) - 1]}":
+        parts = [str(a) if n is None else form.format(a, b) for a, b, n in dims]
+        while parts and parts[-1] == form.format(0, shape[len(parts) - 1]):
             parts.pop()
-        return ", ".join(parts) or "..."
+        return parts
+
+    def index(self, shape: tuple[int, ...]) -> str:
+        return ", ".join(self._parts(shape, "{}:{}")) or "..."
+
+    def index_tuple(self, shape: tuple[int, ...]) -> str:
+        """The same as a value, which picks a view even of a single element."""
+        return f"({''.join(f'{part}, ' for part in self._parts(shape, 'slice({}, {})'))}...,)"
 
     def flat(self, shape: tuple[int, ...]) -> Term:
         position: Term = 0
@@ -83,8 +91,13 @@ class Box:
             self.conditions.append(" <= ".join(map(str, ascending)))
 
 
-def box_of(code: Emitter, view: View) -> Box | None:
-    """None for a view that is strided, gathered, reshaped, transposed or bitcast."""
+def box_of(code: Emitter, view: View, *, always: bool = False) -> Box | None:
+    """None for a view that is strided, gathered, reshaped, transposed or bitcast.
+
+    The plain mode takes the general path for every array, unless a box is `always` wanted.
+    """
+    if code.mode.plain and not always and view.base.space != "smem":
+        return None
     box = Box([0] * len(view.base.shape), list(view.base.shape), [])
     for kind, dims in view.steps:
         if kind != "index":
@@ -151,12 +164,9 @@ def bytes_of(code: Emitter, view: View) -> Term:
     return total // 8 if isinstance(total, int) else f"({total} // 8)"
 
 
-def semaphore_of(code: Emitter, view: View, site: int, owner: str | None = None) -> str:
-    """A name for one semaphore: the core's own, or the same one on the core `owner`."""
-    box, buffer = box_of(code, view), code.name(view.base)
-    array = buffer if owner is None else f"{owner}.counterpart({buffer})"
-    general = f"{array}.semaphore_at({site}, {steps_of(code, view)})"
-    if box is None or any(size not in (None, 1) for size in box.sizes):
-        return code.temporary(general)
-    direct = f"{array}.data[{box.flat(view.base.shape)}]"
-    return code.temporary(f"{direct} if {box.inside} else {general}" if box.conditions else direct)
+def window_of(
+    code: Emitter, site: int, view: View, *, buffer: str | None = None, mask: str | None = None
+) -> str:
+    """The general path, which also reports a view that is out of bounds."""
+    arguments = buffer or code.name(view.base), steps_of(code, view), *filter(None, [mask])
+    return code.call(window, "core", site, *arguments)

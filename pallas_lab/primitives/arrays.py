@@ -34,7 +34,7 @@ _LAYOUT = {
     "transpose": "{0}.transpose({permutation})",
     "tile": "np.tile({0}, {reps})",
 }
-_MOVES = ("broadcast_in_dim", "slice", "concatenate", *_LAYOUT)
+_MOVES = ("slice", "concatenate", *_LAYOUT)
 _FLOAT32, _BFLOAT16 = np.dtype(np.float32), np.dtype(jnp.bfloat16)
 
 
@@ -47,6 +47,8 @@ def covers(op: Op, matmul_precision: str) -> bool:
     if len(op.outputs) != 1 or not all(math.prod(var.shape) for var in op.inputs):
         return False
     result, given = op.outputs[0].dtype, {var.dtype for var in op.inputs}
+    if op.name == "broadcast_in_dim":  # Dimensions out of order transpose.
+        return list(op.params["broadcast_dimensions"]) == sorted(op.params["broadcast_dimensions"])
     if op.name in _MOVES:
         return op.params.get("dimensions") is None or op.name == "squeeze"
     if op.name == "select_n":

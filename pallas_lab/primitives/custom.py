@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.primitives import emitter
 from pallas_lab.program.ir import Block, Op
 
 REGISTERED: dict[str, Callable[..., Any]] = {}
@@ -41,3 +42,11 @@ def adopt(main: Block) -> None:
         if op.compute is not None and op.name in REGISTERED:
             op.params = {"rule": functools.partial(_apply, op.name, op.params, op)}
             op.name, op.compute = "custom", None
+
+
+@emitter.rule("custom")
+def _custom(code: emitter.Emitter, op: Op) -> None:
+    code.count(op)
+    if any(map(code.unit.wants, op.outputs)):
+        operands = ", ".join(code.arrays(op.inputs))
+        code.unpack(op.outputs, f"{code.hold(op.params['rule'], 'rule')}({operands})")

@@ -1,94 +1,65 @@
-"""Printing, checks, delays, random bits, the MXU's state, and what is not modelled."""
+"""Printing, checks, callbacks and delays, and what cannot be run."""
 
-from pallas_lab.primitives import events
+import numpy as np
+
 from pallas_lab.primitives.emitter import Emitter, rule
 from pallas_lab.program.ir import Op
+from pallas_lab.record.events import Delay, Note
+from pallas_lab.record.faults import stop, unsupported
+from pallas_lab.simulator.core import Core
 
 
-def _arrays(code: Emitter, op: Op) -> str:
-    return "".join(f"{code.array(var)}, " for var in op.inputs)
+def note(core: Core, site: int, text: str, is_printed: bool) -> None:
+    core.record(Note(site, text))
+    if is_printed and not core.world.quiet:
+        log = core.world.record.cores[core.number]
+        several = len(core.device.devices) > 1 or log.index
+        print(f"[{log.name}] {text}" if several else text)
+
+
+def is_quiet(core: Core) -> bool:
+    return core.world.quiet
 
 
 @rule("debug_print", "trace_value")
 def _print(code: Emitter, op: Op) -> None:
-    if code.unit.mode.arithmetic:
-        shown = op.name == "debug_print"
-        text = op.params["text"] if shown else lambda value: f"{op.params['label']} = {value}"
-        values = _arrays(code, op)
-        code.line(f"core.note({code.site(op)}, {code.hold(text)}({values}), {shown})")
+    if code.mode.arithmetic:
+        is_printed = op.name == "debug_print"
+        words = op.params["text"] if is_printed else lambda value: f"{op.params['label']} = {value}"
+        text = f"{code.hold(words, 'text')}({', '.join(code.arrays(op.inputs))})"
+        code.line(code.call(note, "core", code.site(op), text, is_printed))
 
 
 @rule("check")
 def _check(code: Emitter, op: Op) -> None:
-    if code.unit.mode.arithmetic:
+    if code.mode.arithmetic:
         failed, site = code.name(op.inputs[0]), code.site(op, timed=False)
-        code.line(
-            f"if np.any({failed}): core.fail_check({site}, {code.hold(op.params['message'])})"
-        )
+        failure = code.call(stop, "'failed-check'", site, code.hold(op.params["message"]))
+        code.line(f"if {code.call(np.any, failed)}: raise {failure}")
 
 
 @rule("callback")
 def _callback(code: Emitter, op: Op) -> None:
-    if code.unit.mode.arithmetic or any(map(code.unit.wants, op.outputs)):
-        call = f"{code.hold(op.params['callback'])}({_arrays(code, op)})"
+    if code.mode.arithmetic or any(map(code.unit.wants, op.outputs)):
+        call = (
+            f"{code.hold(op.params['callback'], 'callback')}({', '.join(code.arrays(op.inputs))})"
+        )
         if op.outputs:
             code.unpack(op.outputs, f"map(np.asarray, {call})")
         else:
-            code.line(f"if not core.machine.quiet: {call}")
+            code.line(f"if not {code.call(is_quiet, 'core')}: {call}")
 
 
 @rule("delay")
 def _delay(code: Emitter, op: Op) -> None:
     code.boundary()
-    code.line(f"record(({events.DELAY}, {code.site(op)}, {code.name(op.inputs[0])}))")
-
-
-@rule("prng_seed")
-def _seed(code: Emitter, op: Op) -> None:
-    if op.state and code.unit.wants(op.state):
-        code.line(f"core.generator.seed({_arrays(code, op)})")
-
-
-@rule("prng_random_bits")
-def _random_bits(code: Emitter, op: Op) -> None:
-    code.count(op)
-    if op.state and code.unit.wants(op.state):
-        (result,) = op.outputs
-        code.assign(result, f"core.generator.bits({result.shape}).view({code.hold(result.dtype)})")
-
-
-@rule("matmul_push_rhs", "matmul_acc_lhs", "matmul_pop", "matmul_lhs_fifo", "matmul_pop_fifo")
-def _mxu(code: Emitter, op: Op) -> None:
-    code.count(op)
-    if op.state and code.unit.wants(op.state):
-        call = (
-            f"core.mxu.{op.name}({code.site(op, timed=False)}, {code.hold(op)}, "
-            f"{_arrays(code, op)})"
-        )
-        code.line(f"{''.join(f'v{var.number} = ' for var in op.outputs)}{call}")
-
-
-@rule("axis_index")
-def _axis_index(code: Emitter, op: Op) -> None:
-    code.line(f"v{op.outputs[0].number} = core.axis_index({code.hold(op.params['axes'])})")
+    code.record(Delay, code.site(op), code.name(op.inputs[0]))
 
 
 @rule("unsupported")
 def _unsupported(code: Emitter, op: Op) -> None:
-    code.refuse(op, op.params["what"])
-
-
-@rule("custom")
-def _custom(code: Emitter, op: Op) -> None:
-    code.count(op)
-    if any(map(code.unit.wants, op.outputs)):
-        code.unpack(op.outputs, f"{code.hold(op.params['rule'])}({_arrays(code, op)})")
-
-
-@rule("multiple_of")
-def _promise(code: Emitter, op: Op) -> None:
-    if code.unit.wants(op.outputs[0]):
-        code.line(f"v{op.outputs[0].number} = {code.name(op.inputs[0])}")
+    site, what = code.site(op, timed=False), code.hold(op.params["what"])
+    code.line(f"raise {code.call(unsupported, site, what)}")
 
 
 @rule("internal_error")

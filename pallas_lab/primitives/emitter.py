@@ -1,33 +1,31 @@
 """Writes one Python function for a block of the program."""
 
 import collections
-import contextlib
-import dataclasses
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pallas_lab.errors import Crash, PallasLabError
-from pallas_lab.primitives import arrays, events, fusion, scalars
-from pallas_lab.primitives.events import Site
-from pallas_lab.primitives.faults import GENERATED, internal_error
-from pallas_lab.program.dataflow import uses
-from pallas_lab.program.ir import Block, Op, Program, Var
+from pallas_lab.primitives import arrays, fusion, scalars
+from pallas_lab.primitives.unit import Unit
+from pallas_lab.primitives.writer import Writer
+from pallas_lab.program.ir import Block, CoreKind, Op, Var
+from pallas_lab.record.events import Event, Work
+from pallas_lab.record.faults import internal_error
+from pallas_lab.record.sites import Branch, Site
+from pallas_lab.simulator.core import Core
+from pallas_lab.simulator.kernel_calls import in_flight
+from pallas_lab.simulator.scheduler import ForIdleness
 
 Rule = Callable[["Emitter", Op], None]
 RULES: dict[str, Rule] = {}
+CHECKS: dict[str, Rule] = {}
+"""For pure operations, by name: writes a check of its operands, which it may leave out."""
 
-# Past this many elements in all, a fused XLA block repays the time that it takes to compile.
-_NUMPY_ELEMENTS = 1 << 22
 _FOLDED_ELEMENTS = 1 << 20
 _FREED_ELEMENTS = 1 << 12
-# Compiling a block of its own costs about as much as compiling this many more operations.
-_OPS_PER_COMPILATION = 16
-_UNROLLED_OPS = 128
-_SMALL_ELEMENTS = 1 << 16
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -38,115 +36,63 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def _is_unrolled(ops: list[Op], others: list[Op], elements: int) -> bool:
-    """Whether this is a long run of small operations, which XLA would take seconds to compile.
-
-    NumPy then computes what it can, and the `others` share a few executables of one operation.
-    """
-    if len(ops) < _UNROLLED_OPS or elements > len(ops) * _SMALL_ELEMENTS:
-        return False
-    distinct = {(op.identity, *((v.shape, v.dtype) for v in op.inputs)) for op in others}
-    return len(distinct) * _OPS_PER_COMPILATION <= len(ops)
+def record_everywhere(core: Core, event: Event) -> None:
+    for device in core.device.devices.values():
+        device.core().record(event)
 
 
-@dataclasses.dataclass(frozen=True)
-class Mode:
-    """How much of the program is run.
-
-    Attributes:
-      arithmetic: Compute every value, not only those that steer the program.
-      accesses: Record loads and stores.
-    """
-
-    arithmetic: bool = True
-    accesses: bool = True
-    check_nans: bool = False
-    matmul_precision: str = "exact"
+def use_array(core: Core, site: int, value: object) -> None:
+    """The program around the kernels reads an array, which a DMA may still be writing."""
+    if (buffer := in_flight(core, value)) and not buffer.var.semaphore:
+        core.load(site, buffer, buffer.whole)
 
 
-class Unit:
-    """What the functions of one program share."""
-
-    def __init__(self, program: Program, mode: Mode, steering: set[Var]) -> None:
-        self.program, self.mode, self.steering = program, mode, steering
-        self.sites: list[Site] = []
-        self.segments = itertools.count()
-        self.use_counts: collections.Counter[Var] = collections.Counter(program.main.outputs)
-        for op in program.main.walk():
-            self.use_counts.update(uses(op))
-            for block in op.blocks:
-                self.use_counts.update(block.outputs)
-
-    def wants(self, var: Var) -> bool:
-        return self.mode.arithmetic or var in self.steering
-
-    def add_site(self, site: Site) -> int:
-        self.sites.append(site)
-        return len(self.sites) - 1
-
-
-class Emitter:
-    """Rules append lines that use `core`, the running core, and `record`, which logs an event.
+class Emitter(Writer):
+    """Rules append lines that use `core`, the running core, and call the simulator's functions.
 
     Operations on arrays are put off until something needs a result, so that they can be fused.
+
+    Attributes:
+      silent: It writes index maps, which run ahead of the kernel and take no time.
+      shared_by: Outside shard_map, this many devices split the work between them.
+      unchanging: Refs whose arrays are never written in place.
+      contested: In index maps, the refs that the kernel writes to.
+      scopes_open: How many scoped buffers are allocated here.
     """
 
-    def __init__(self, unit: Unit, kernel: Op | None = None, *, silent: bool = False) -> None:
-        self.unit, self.kernel = unit, kernel
-        self.silent = silent  # An index map: it runs ahead of the kernel, and records nothing.
-        self.shared_by = 1  # Outside shard_map, the devices split the work between them.
-        self.unroll = 1
-        self.unchanging: set[Var] = set()  # Refs whose arrays are never written in place.
-        self._lines: list[str] = []
-        self._origins: list[tuple[Op | None, Op | None]] = []  # Each line's operation and kernel.
-        self._current = kernel
-        self._depth = 1
-        self._globals: dict[str, Any] = {"np": np, **scalars.HELPERS}
+    def __init__(
+        self, unit: Unit, kernel: Op | None = None, core_kind: CoreKind = CoreKind.TENSOR
+    ) -> None:
+        super().__init__()
+        self.unit, self.mode, self.kernel, self.core_kind = unit, unit.mode, kernel, core_kind
+        self.silent, self.shared_by, self.unroll, self.scopes_open = False, 1, 1, 0
+        self.unchanging: set[Var] = set()
+        self.contested: set[Var] = set()
+        self.globals |= scalars.HELPERS
+        self.origin = (kernel, kernel.frames) if kernel else None
         self._names: dict[Var, str] = {}
-        self._known: collections.ChainMap[str, str] = collections.ChainMap()
         self._put_off: list[Op] = []
         self._promised: set[Var] = set()
         self._untimed: list[Op] = []
         self._segment = next(unit.segments)
-        self._temporaries = itertools.count()
 
-    def function(self, inputs: Sequence[Var], write: Callable[[], str]) -> Callable[..., Any]:
-        """The function of the core and `inputs`, whose body and result `write` gives."""
-        result = write()
-        head = [f"def run(core, {', '.join(f'v{var.number}' for var in inputs)}):"]
+    def function(self, name: str, inputs: Sequence[Var], result: str) -> Callable[..., Any]:
+        """Ends the code, as a function of the core and `inputs`."""
+        self.line(f"return {result}")
+        head = [f"def {name}(core, {self.targets(inputs) if inputs else ''}):", "  ran = core.ran"]
         if not self.silent:
-            head += [" record = core.record", " if False: yield"]
-        source = "\n".join([*head, *self._lines, f" return {result}"])
-        self._globals[GENERATED] = dict(enumerate(self._origins, len(head) + 1))
-        exec(compile(source, GENERATED, "exec"), self._globals)
-        return self._globals["run"]
+            head.append("  if False: yield")
+        function, source = self.compile(name, head)
+        self.unit.sources.append(source)
+        return function
 
-    def line(self, text: str) -> None:
-        self._lines.append(" " * self._depth + text)
-        self._origins.append((self._current, self.kernel))
+    # Variables
 
-    @contextlib.contextmanager
-    def indented(self, header: str) -> Iterator[None]:
-        self.line(header)
-        self._depth += 1
-        self._known = self._known.new_child()
-        length = len(self._lines)
-        yield
-        if len(self._lines) == length:
-            self.line("pass")
-        self._known = self._known.parents
-        self._depth -= 1
+    def target(self, var: Var) -> str:
+        return self.unit.identifier(var)
 
-    def hold(self, value: Any) -> str:
-        """A name by which the code can use a Python object."""
-        name = f"c{len(self._globals)}"
-        self._globals[name] = value
-        return name
-
-    def temporary(self, expression: str) -> str:
-        name = f"t{next(self._temporaries)}"
-        self.line(f"{name} = {expression}")
-        return name
+    def targets(self, variables: Sequence[Var]) -> str:
+        return "".join(f"{self.target(var)}, " for var in variables) or "_"
 
     def name(self, var: Var) -> str:
         """An expression for a variable: a Python integer for an index, else NumPy."""
@@ -154,18 +100,17 @@ class Emitter:
             self.flush()
         if var.value is not None and var not in self._names:
             self._names[var] = repr(var.value.item()) if var.is_index else self.hold(var.value[()])
-        return self._names.get(var) or f"v{var.number}"
+        return self._names.get(var) or self.target(var)
+
+    def is_at_hand(self, var: Var) -> bool:
+        return bool(
+            self.unit.wants(var) or var.space or var.semaphore or var in self.unit.in_flight
+        )
 
     def names(self, variables: Sequence[Var]) -> str:
-        """A comma-ended list, with None for what is not computed."""
-        wanted = (
-            self.name(v) if self.unit.wants(v) or v.space or v.semaphore else "None"
-            for v in variables
-        )
-        return "".join(f"{name}, " for name in wanted)
-
-    def targets(self, variables: Sequence[Var]) -> str:
-        return "".join(f"v{var.number}, " for var in variables) or "_"
+        """A tuple, with None for what is not computed."""
+        names = (self.name(var) if self.is_at_hand(var) else "None" for var in variables)
+        return f"({''.join(f'{name}, ' for name in names)})"
 
     def array(self, var: Var) -> str:
         """An expression for a variable as NumPy."""
@@ -174,27 +119,48 @@ class Emitter:
             return name
         if scalars.is_literal(name):
             return self.hold(var.dtype.type(eval(name)))
-        return f"{self.hold(var.dtype.type)}({name})"
+        return self.call(var.dtype.type, name)
+
+    def arrays(self, variables: Sequence[Var]) -> list[str]:
+        return list(map(self.array, variables))
+
+    def alias(self, var: Var, other: Var) -> None:
+        self._names[var] = self.name(other)
+        if not other.is_index:  # It must outlive its other uses.
+            self.line(f"{self.target(var)} = {self._names.pop(var)}")
 
     def assign(self, var: Var, expression: str) -> None:
         """Sets a variable from a NumPy expression."""
-        self.line(f"v{var.number} = ({expression}){'.item()' if var.is_index else ''}")
+        value = f"({expression}).item()" if var.is_index else expression
+        self.line(f"{self.target(var)} = {value}")
 
     def unpack(self, variables: Sequence[Var], expression: str) -> None:
         """Sets variables from a sequence of NumPy values."""
         self.line(f"{self.targets(variables)} = {expression}")
         for var in variables:
             if var.is_index and self.unit.wants(var):
-                self.assign(var, f"v{var.number}")
+                self.assign(var, f"np.asarray({self.target(var)})")
+
+    # Sites, events and time
 
     def site(self, op: Op, *, timed: bool = True, role: str = "") -> int:
         """A new site. A timed one takes over the time of the operations before it."""
         refs = tuple(view.base.name for view in op.views.values())
-        site = Site(op.name, op.frames, op.scopes, role, self.kernel, refs)
+        site = Site(
+            op.name, op.frames, op.scopes, role, self.kernel, refs, core_kind=self.core_kind
+        )
         if timed and not self.silent:
             site.ops, self._untimed = tuple(self._untimed), []
             site.segment, site.unroll, site.share = self._segment, self.unroll, 1 / self.shared_by
         return self.unit.add_site(site)
+
+    def record(self, event: type[Event], *fields: object) -> None:
+        self.line(f"core.record({self.call(event, *fields)})")
+
+    def may_pause(self) -> None:
+        """Comes just before an event that uses memory."""
+        if self.mode.pauses and not self.silent:
+            self.line(f"if {self.call(Core.is_held, 'core')}: yield {self.call(ForIdleness)}")
 
     def count(self, op: Op) -> None:
         """Notes that an operation takes time on the chip."""
@@ -205,8 +171,11 @@ class Emitter:
     def _record_work(self) -> None:
         heavy = [op for op in self._untimed if op.views or any(var.shape for var in op.outputs)]
         if heavy and not self.silent:
-            record = "core.machine.record_everywhere" if self.shared_by > 1 else "record"
-            self.line(f"{record}(({events.WORK}, {self.site(heavy[-1])}))")
+            if self.shared_by > 1:
+                work = self.call(Work, self.site(heavy[-1]))
+                self.line(self.call(record_everywhere, "core", work))
+            else:
+                self.record(Work, self.site(heavy[-1]))
 
     def boundary(self) -> None:
         """Ends a run of straight-line code. Scalar work passes on to the next event."""
@@ -214,114 +183,124 @@ class Emitter:
         self._record_work()
         self._segment = next(self.unit.segments)
 
+    # Operations
+
+    def branch(self, op: Op, index: int) -> None:
+        """Writes one of an operation's blocks, and notes when it runs."""
+        if self.kernel and not self.silent:
+            self.line(f"ran[{len(self.unit.branches)}] = 1")
+            self.unit.branches.append(Branch(op, index))
+        self.block(op.blocks[index])
+
     def block(self, block: Block) -> None:
         before, self._untimed = self._untimed, []
         for op in block.ops:
-            self._guarded(self._operation, op)
+            self._guarded(self.operation, op)
         self.boundary()
         self._untimed = before
 
-    def refuse(self, op: Op, what: str) -> None:
-        self.line(f"core.refuse({self.site(op, timed=False)}, {self.hold(what)})")
-
     def crash(self, op: Op, crash: Crash) -> None:
         self.line(
-            f"raise {self.hold(internal_error)}({self.site(op, timed=False)}, {self.hold(crash)})"
+            f"raise {self.call(internal_error, self.site(op, timed=False), self.hold(crash))}"
         )
 
     def _guarded(self, write: Callable[[Op], None], op: Op) -> None:
         """If a rule fails, the code says `internal-error` should it ever get there."""
-        length, depth, known, outer = len(self._lines), self._depth, self._known, self._current
-        self._current = op
+        take_back, outer = self.bookmark(), self.origin
+        self.origin = op, op.frames or (outer[1] if outer else ())
         try:
             write(op)
         except PallasLabError:
             raise
         except Exception as error:
-            del self._lines[length:], self._origins[length:]
-            self._depth, self._known = depth, known
+            take_back()
             self.crash(op, Crash.of(op.name, error))
-        self._current = outer
+        self.origin = outer
 
-    def _operation(self, op: Op) -> None:
+    def operation(self, op: Op) -> None:
+        if self.unit.has_open_calls and self.kernel is None and op.compute and self.mode.accesses:
+            for var in op.inputs:
+                if var.shape and var.value is None and self.is_at_hand(var):
+                    site = self.site(op, timed=False)
+                    self.line(self.call(use_array, "core", site, self.name(var)))
         if op.compute is None:
             RULES[op.name](self, op)
         else:
             self._pure(op)
+        if self.mode.observed and not self.silent and not op.blocks:
+            self.observe(op)
+
+    def observe(self, op: Op) -> None:
+        """Shows an operation to the run's observer, which may replace its arrays."""
+        self.flush(everything=True)
+        operands, results = self.names(op.inputs), self.names(op.outputs)
+        seen = self.call(Core.observe, "core", self.hold(op, "op"), operands, results)
+        if all(self.unit.wants(var) and not var.is_index for var in op.outputs):
+            self.line(f"{self.targets(op.outputs)} = {seen}")
+            for var in op.outputs:
+                self._names.pop(var, None)
+        else:
+            self.line(seen)
 
     def _pure(self, op: Op) -> None:
         self.count(op)
         if not any(map(self.unit.wants, op.outputs)):
             return
+        if op.name in CHECKS and self.kernel and not self.silent:
+            CHECKS[op.name](self, op)
         if self._promised.isdisjoint(op.inputs) and self._scalar(op):
             return
         self._put_off.append(op)
         self._promised.update(op.outputs)
-        if self.unit.mode.check_nans and not self.silent:
-            made = [var for var in op.outputs if arrays.is_float(var.dtype)]
-            given = [var for var in op.inputs if arrays.is_float(var.dtype)]
-            self.flush(everything=True)
-            if made:
-                site = self.site(op, timed=False)
-                self.line(f"core.check_finite({site}, ({self.names(given)}), ({self.names(made)}))")
 
     def _scalar(self, op: Op) -> bool:
-        if not all(var.is_index for var in (*op.inputs, *op.outputs)):
+        if self.mode.plain or not all(var.is_index for var in (*op.inputs, *op.outputs)):
             return False
         expression = scalars.expression(op, [self.name(var) for var in op.inputs])
         if expression is None:
             return False
         if not (scalars.is_literal(expression) or expression.isidentifier()):
-            if expression not in self._known:
-                self._known[expression] = self.temporary(expression)
-            expression = self._known[expression]
+            if expression not in self.known:
+                self.known[expression] = self.temporary(expression)
+            expression = self.known[expression]
         self._names[op.outputs[0]] = expression
         return True
 
     def flush(self, *, everything: bool = False) -> None:
-        """Writes the operations that were put off."""
-        ops, self._put_off, self._promised = self._put_off, [], set()
-        precision = self.unit.mode.matmul_precision
-        elements = sum(
-            math.prod(var.shape) for op in ops for var in op.outputs if op.name != "dot_general"
-        )
-        others = [op for op in ops if not arrays.covers(op, precision)]
-        if (others or elements > _NUMPY_ELEMENTS) and not _is_unrolled(ops, others, elements):
-            self._with_xla(ops, everything)
+        """Writes the operations that were put off. With `everything`, no result is dropped."""
+        if not self._put_off:
             return
-        alone = set(others)
+        ops, self._put_off, self._promised = self._put_off, [], set()
         left = {var: self.unit.use_counts[var] for op in ops for var in op.outputs}
-        for op in ops:
-            if op in alone:
-                self._with_xla([op], everything)
+        for group in fusion.plan(ops, self.mode):
+            if isinstance(group, Op):
+                self._guarded(self._with_numpy, group)
             else:
-                self._guarded(self._with_numpy, op)
-            for var in filter(left.__contains__, op.inputs):
-                left[var] -= 1
-                # Freed at once, an array's memory is still in the cache for the next result.
-                if not left[var] and not everything and math.prod(var.shape) >= _FREED_ELEMENTS:
-                    self.line(f"v{var.number} = None")
+                self._with_xla(group, everything)
+            for op in [group] if isinstance(group, Op) else group:
+                for var in filter(left.__contains__, op.inputs):
+                    left[var] -= 1
+                    # Freed at once, an array's memory is still in the cache for the next result.
+                    is_spent = not left[var] and not everything and not self.mode.observed
+                    if is_spent and math.prod(var.shape) >= _FREED_ELEMENTS:
+                        self.line(f"{self.target(var)} = None")
 
     def _with_xla(self, ops: list[Op], everything: bool) -> None:
-        precision = self.unit.mode.matmul_precision
         inside = collections.Counter(var for op in ops for var in op.inputs)
         made = [var for op in ops for var in op.outputs]
         outputs = [v for v in made if everything or self.unit.use_counts[v] > inside[v]]
-        block = fusion.Fused(ops, outputs, precision)
-        arguments = ", ".join(map(self.array, block.inputs))
-        site = self.site(ops[0], timed=False)
-        self.unpack(outputs, f"{self.hold(block)}.run({site}, {arguments})")
+        block = fusion.Fused(ops, outputs, self.mode.matmul_precision)
+        arguments = self.hold(block, "block"), self.site(ops[0], timed=False)
+        self.unpack(outputs, self.call(fusion.Fused.run, *arguments, *self.arrays(block.inputs)))
 
     def _with_numpy(self, op: Op) -> None:
         (result,) = op.outputs
-        operands = [self.array(var) for var in op.inputs]
+        operands = self.arrays(op.inputs)
         expression = arrays.expression(op, operands, self.hold)
-        if (
-            all(name in self._globals for name in operands)
-            and math.prod(result.shape) <= _FOLDED_ELEMENTS
-        ):
+        is_constant = all(name in self.globals for name in operands)
+        if is_constant and math.prod(result.shape) <= _FOLDED_ELEMENTS:
             with np.errstate(all="ignore"):
-                value = eval(expression, self._globals)
+                value = eval(expression, self.globals)
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False  # It serves every run, so no caller may get it.
             self._names[result] = repr(value.item()) if result.is_index else self.hold(value)

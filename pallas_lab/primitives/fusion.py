@@ -1,5 +1,6 @@
 """Runs of array operations, compiled by XLA for the CPU."""
 
+import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -9,12 +10,45 @@ import jax
 import numpy as np
 
 from pallas_lab.frontend.tracing.content import settings
-from pallas_lab.primitives import mxu, vectors
-from pallas_lab.primitives.faults import Fault
+from pallas_lab.primitives import arrays, mxu, vectors
 from pallas_lab.program.ir import Op, Var
+from pallas_lab.record.faults import Fault, StopError
+from pallas_lab.simulator.conditions import Mode
 
 _compiled = cachetools.LRUCache[Hashable, Callable[..., Any]](512)
 _changing = threading.Lock()
+
+
+# Past this many elements in all, a fused XLA block repays the time that it takes to compile.
+_NUMPY_ELEMENTS = 1 << 22
+# Compiling a block of its own costs about as much as compiling this many more operations.
+_OPS_PER_COMPILATION = 16
+_UNROLLED_OPS = 128
+_SMALL_ELEMENTS = 1 << 16
+
+
+def _is_unrolled(ops: list[Op], others: list[Op], elements: int) -> bool:
+    """Whether this is a long run of small operations, which XLA would take seconds to compile.
+
+    NumPy then computes what it can, and the `others` share a few executables of one operation.
+    """
+    if len(ops) < _UNROLLED_OPS or elements > len(ops) * _SMALL_ELEMENTS:
+        return False
+    distinct = {(op.identity, *((v.shape, v.dtype) for v in op.inputs)) for op in others}
+    return len(distinct) * _OPS_PER_COMPILATION <= len(ops)
+
+
+def plan(ops: list[Op], mode: Mode) -> Sequence[Op | list[Op]]:
+    """Each operation that NumPy computes, and each list that XLA compiles as one block."""
+    if mode.plain:
+        return [[op] for op in ops]
+    made = (var for op in ops for var in op.outputs if op.name != "dot_general")
+    elements = sum(math.prod(var.shape) for var in made)
+    others = [op for op in ops if not arrays.covers(op, mode.matmul_precision)]
+    if (others or elements > _NUMPY_ELEMENTS) and not _is_unrolled(ops, others, elements):
+        return [ops]
+    alone = set(others)
+    return [[op] if op in alone else op for op in ops]
 
 
 def _is_inlined(var: Var) -> bool:
@@ -81,9 +115,11 @@ class Fused:
                 _compiled[key] = executable
         return executable
 
-    def _refusal(self, site: int, error: Exception) -> Fault:
+    def _refusal(self, site: int, error: Exception) -> StopError:
         named = [op for op in self._ops if f"'{op.name}'" in str(error)]
         what = f"the primitive {named[0].name}" if named else str(error).partition("\n")[0]
         hint = "lab.register_primitive teaches the simulator a primitive of your own."
         frames = named[0].frames if named else None
-        return Fault("unsupported", site, f"the simulator cannot run {what}", hint, frames)
+        return StopError(
+            Fault("unsupported", site, f"the simulator cannot run {what}", hint, frames)
+        )

@@ -5,12 +5,6 @@ import math
 from pallas_lab.program.ir import Kernel, Op, Var, View, Window
 
 
-def stored_refs(kernel: Kernel) -> set[Var]:
-    """Those that the body may write."""
-    writers = (op for op in kernel.walk() if op.name != "load")
-    return {op.views[key].base for op in writers for key in ("target", "ref") if key in op.views}
-
-
 def _is_whole_store(op: Op, view: View) -> bool:
     if op.name != "store" or len(op.inputs) != 1 or op.inputs[0].dtype != view.base.dtype:
         return False

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pallas_lab.program.ir import Block, Op, Var
 
-_READ_ONLY = ("load", "axis_index", "garbage")
+_READ_ONLY = ("load", "axis_index", "garbage", "multiple_of")
 _STEERED_BY_INPUTS = ("dma_start", "semaphore_signal", "semaphore_wait", "delay")
 
 
@@ -32,12 +32,29 @@ def prune(block: Block, live: set[Var] | None = None) -> None:
     block.ops = kept[::-1]
 
 
-class _Graph:
-    """What each variable depends on. A ref stands for everything that is ever stored in it."""
+class Graph:
+    """What each variable depends on. A ref stands for everything that is ever stored in it.
 
-    def __init__(self) -> None:
+    Attributes:
+      roots: What decides control flow, an index or a semaphore count directly.
+    """
+
+    def __init__(self, main: Block) -> None:
         self.needs: dict[Var, list[Var]] = collections.defaultdict(list)
         self.roots: list[Var] = []
+        for op in main.walk():
+            self.add(op)
+
+    def needed_by(self, variables: Iterable[Var]) -> set[Var]:
+        """They, and all that they depend on."""
+        frontier = list(variables)
+        found = set(frontier)
+        while frontier:
+            for var in self.needs.get(frontier.pop(), ()):
+                if var not in found:
+                    found.add(var)
+                    frontier.append(var)
+        return found
 
     def all_need(self, variables: Iterable[Var], needed: Iterable[Var]) -> None:
         needed = list(needed)
@@ -90,15 +107,29 @@ class _Graph:
                 self.all_need([operand.ref], [operand.array])
 
 
-def steering(main: Block) -> set[Var]:
-    """The variables on which control flow, an index or a semaphore count depends."""
-    graph = _Graph()
-    for op in main.walk():
-        graph.add(op)
-    found, frontier = set(graph.roots), graph.roots
-    while frontier:
-        for var in graph.needs.get(frontier.pop(), ()):
-            if var not in found:
-                found.add(var)
-                frontier.append(var)
-    return found
+def is_used_after(main: Block, call: Op, var: Var) -> bool:
+    """Whether the program needs an operand of a kernel call again after that call."""
+
+    def needs(block: Block, ops: Iterable[Op], name: Var) -> bool:
+        inside = Block(ops=list(ops)).walk()
+        return name in block.outputs or any(
+            name in uses(op) or any(name in inner.outputs for inner in op.blocks) for op in inside
+        )
+
+    def search(block: Block) -> tuple[bool, Var] | None:
+        """If the call is in this block: the answer so far, and the operand's name here."""
+        for n, op in enumerate(block.ops):
+            found: tuple[bool, Var] | None = (False, var) if op is call else None
+            for inner in op.blocks if op.name != "kernel" else ():
+                if within := search(inner):
+                    used, name = within
+                    is_outer = name not in inner.inputs and not any(
+                        name in o.outputs for o in inner.walk()
+                    )
+                    used |= is_outer and op.name in ("while", "scan")  # The next turn needs it.
+                    found = used, dict(zip(inner.inputs, op.inputs, strict=False)).get(name, name)
+            if found:
+                return found[0] or needs(block, block.ops[n + 1 :], found[1]), found[1]
+        return None
+
+    return (search(main) or (False, var))[0]

@@ -32,6 +32,17 @@ SCOPES = {"hbm": Scope.DEVICE, "host": Scope.DEVICE, "vmem_shared": Scope.SPARSE
 """Every other space belongs to one core."""
 
 
+class CoreAxis(enum.StrEnum):
+    """The parts of a device id that pick a core, under names that no mesh axis has."""
+
+    NUMBER = "<core>"
+    GROUP = "<SparseCore>"
+
+
+PeerAxes = tuple[tuple[str, ...], ...]
+"""For each index in a device id, the axes that it counts along."""
+
+
 @dataclasses.dataclass(eq=False, slots=True)
 class Var:
     """A value, or a ref if it has a memory `space`. PRNG keys are their `uint32` data.
@@ -117,6 +128,14 @@ class Block:
             for block in op.blocks:
                 yield from block.walk()
 
+    def kernels(self) -> Iterator["Kernel"]:
+        for op in self.ops:
+            if op.name == "kernel":
+                yield op.params["kernel"]
+            else:
+                for block in op.blocks:
+                    yield from block.kernels()
+
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Op:
@@ -166,6 +185,11 @@ class Tiling:
     whole: bool
     reloads: bool = False
 
+    @property
+    def may_overlap(self) -> bool:
+        """Whether two different blocks can share elements."""
+        return "element" in self.modes or "bounded" in self.modes
+
 
 @dataclasses.dataclass(frozen=True)
 class Operand:
@@ -183,6 +207,12 @@ class Operand:
     is_output: bool
     tiling: Tiling | None = None
     alias: int | None = None
+
+    @functools.cached_property
+    def semaphores(self) -> Var:
+        """Those of its pipeline, one for each slot."""
+        count = 1 if self.tiling is None or self.tiling.whole else self.tiling.buffer_count
+        return Var((count,), None, "semaphore", "dma", f"{self.ref.name} pipeline")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -234,6 +264,19 @@ class Kernel:
     def vmem_limit_bytes(self) -> int | None:
         return self.compiler_params.get("vmem_limit_bytes")
 
+    @functools.cached_property
+    def stored_refs(self) -> set[Var]:
+        """Those that a body may write."""
+        writers = (op for op in self.walk() if op.name not in ("load", "dma_wait"))
+        return {
+            op.views[key].base for op in writers for key in ("target", "ref") if key in op.views
+        }
+
+    @functools.cached_property
+    def has_peers(self) -> bool:
+        """Whether it addresses another core."""
+        return any(op.params.get("peer") for op in self.walk() if op.compute is None)
+
     def walk(self) -> Iterator[Op]:
         """Every operation of every body."""
         for body in self.bodies:
@@ -252,8 +295,25 @@ class MeshLayout:
     axes: tuple[tuple[str, int], ...]
     devices: tuple[int, ...]
 
+    def coordinates(self, position: int) -> dict[str, int]:
+        found = []
+        for axis, size in reversed(self.axes):
+            position, index = divmod(position, size)
+            found.append((axis, index))
+        return dict(reversed(found))
+
+    def index(self, axes: tuple[str, ...], coordinates: dict[str, int]) -> int:
+        """The position of these coordinates along some of the axes, taken together."""
+        sizes, index = dict(self.axes), 0
+        for axis in axes:
+            index = index * sizes[axis] + coordinates[axis]
+        return index
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Program:
     main: Block
     mesh: MeshLayout
+
+    def kernels(self) -> Iterator[Kernel]:
+        return self.main.kernels()

@@ -10,13 +10,15 @@ from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
+import msgspec
 import numpy as np
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.files import file_path, replacing
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run
-from pallas_lab.results.trace import SCHEMA, Columns, Trace, dtype_of
+from pallas_lab.results.schema import TABLES, dtype_of
+from pallas_lab.results.trace import Columns, Trace
 from pallas_lab.results.validity import check_trace
 from pallas_lab.text import size_text
 
@@ -150,9 +152,9 @@ class _Reader:
         tables = {
             name: {
                 c: self.array(saved["tables"][name][c]).astype(dtype_of(c), casting="equiv")
-                for c in columns.split()
+                for c in columns
             }
-            for name, columns in SCHEMA.items()
+            for name, columns in TABLES.items()
         }
         check_trace(saved["catalog"], tables)
         return Trace(lambda: _Saved(saved["catalog"], tables))
@@ -202,7 +204,14 @@ def read(file: io.BufferedIOBase, name: str) -> Run:
             return _Reader(archive).run(manifest)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
         raise PallasLabError(f"{name} is truncated or damaged: {error}.") from None
-    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RuntimeError,
+        msgspec.ValidationError,
+    ) as error:
         raise PallasLabError(f"{name} is damaged: {type(error).__name__}: {error}.") from None
 
 

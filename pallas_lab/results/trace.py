@@ -1,23 +1,4 @@
-"""The timeline of a run, as tables.
-
-Underneath, a table is a dict of NumPy columns whose integers point into the lists of a JSON
-catalog, with -1 for nothing. That is what is saved, and what the views draw. In every table,
-`lane` is a core, `event` is a position among that core's events, and `site` is a place in the code.
-
-Catalog:
-  topology: name, slices, shape, wraparound, chips (coords, slice, host), links ([from, to] chips).
-  mesh: axes ([name, size]) and devices (ids in row-major order).
-  lanes: name, device_name, device, index (within its device), chip, end_ns.
-  sites: name (the operation), role, kernel, scopes, and frames ([file, line], innermost first).
-  files: path, label, text (empty if it could not be read).
-  buffers: name, lane, space, shape, dtype, given (it began with values, not with garbage).
-  semaphores: name, lane, kind (`dma`, `regular` or `barrier`).
-  regions: [start, stop] for each dimension, flat; an odd length marks a box around scattered cells.
-  routes: lists of positions in the topology's links.
-  labels: the texts of spans.
-  blocked: for each core that never got past a wait: lane, site, semaphore, held, needed, start_ns.
-  totals: end_ns, flops, hbm_bytes, the peak rates of one device, and how compute was `model`led.
-"""
+"""The timeline of a run, as tables. `schema.py` describes what lies underneath."""
 
 import functools
 from collections.abc import Callable
@@ -25,36 +6,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from pallas_lab.results.schema import ACCESS_OPERATIONS, SEMAPHORE_OPERATIONS, SPAN_KINDS, TABLES
 from pallas_lab.text import slice_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Columns = dict[str, np.ndarray]
-
-# A DMA is issued at `start_ns`, moves data from `transfer_ns`, has left at `sent_ns`, and has
-# arrived at `end_ns`. A semaphore's `value` is its count at `end_ns`. `critical` is 0 or 1.
-SCHEMA = {
-    "dmas": "lane event site peer source_buffer source_region target_buffer target_region "
-    "send_semaphore receive_semaphore route critical size_bytes start_ns transfer_ns sent_ns "
-    "end_ns",
-    "semaphores": "lane event site semaphore operation amount value start_ns end_ns",
-    "accesses": "lane event site buffer region operation start_ns",
-    "spans": "lane event site kind label critical start_ns end_ns",
-}
-SEMAPHORE_OPERATIONS = ("signal", "dma", "wait")
-ACCESS_OPERATIONS = ("read", "write", "clear")
-# The first six follow one another on a lane. The rest lie over them.
-SPAN_KINDS = ("compute", "dma wait", "peer wait", "collective", "delay", "blocked")
-SPAN_KINDS += ("kernel", "step", "scope", "print")  # type: ignore[assignment]
-
-
-def dtype_of(column: str) -> Any:
-    return (
-        np.float64
-        if column.endswith("_ns") or column in ("size_bytes", "amount", "value")
-        else np.int32
-    )
 
 
 class Source(Protocol):
@@ -96,7 +54,7 @@ class Trace:
 
     def _everything(self) -> tuple[dict[str, Any], dict[str, Columns]]:
         """The whole catalog and every table."""
-        tables = {table: self._table(table) for table in SCHEMA}
+        tables = {table: self._table(table) for table in TABLES}
         return self._catalog, tables
 
     def _names(self, listing: str, rows: np.ndarray, key: str = "name") -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Runs a program's cores, one at a time until each blocks, and records what they do."""
+"""The machine that generated code runs on. Each core runs until it blocks, and records."""

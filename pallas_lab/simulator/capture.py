@@ -2,53 +2,54 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
-from pallas_lab.primitives import events
-from pallas_lab.simulator import regions
+from pallas_lab.record import regions
+from pallas_lab.record.events import Add, Copy, Event, Load, Store
+from pallas_lab.record.regions import Region
+from pallas_lab.record.run_record import Moment
+from pallas_lab.simulator.conditions import Listener
 
 Stamp = tuple[int, int]
 _MOST_BYTES = 1 << 28
-_BUFFER_AT = {events.READ: 2, events.WRITE: 2, events.COPY: 4}
 
 
-class _CapturedError(Exception):
+class _CapturedError(BaseException):
     """Everything that was asked for has been seen, so the run need not go on."""
 
 
-class _Log(list[Any]):
-    def __init__(self, core: int, watch: Callable[[Stamp, Any], None]) -> None:
-        self._core, self._watch = core, watch
-
-    def append(self, event: Any) -> None:
-        self._watch((self._core, len(self)), event)
-        super().append(event)
+def in_bounds(data: np.ndarray, region: Region) -> np.ndarray:
+    return data[regions.index(regions.bounds(region))].copy()
 
 
 def capture(
-    run: Callable[[Callable[[int], list[Any]]], Any], wanted: Iterable[Stamp]
+    run: Callable[[Listener], object],
+    wanted: Iterable[Stamp],
+    take: Callable[[np.ndarray, Region], np.ndarray] = in_bounds,
 ) -> dict[Stamp, np.ndarray]:
-    """`run` runs the program with the given maker of event lists."""
+    """What each event loaded, stored or copied. `(core, ~position)` asks for a DMA's source."""
     missing, found, size_bytes = set(wanted), {}, 0
 
-    def watch(stamp: Stamp, event: Any) -> None:
-        if stamp in missing:
-            keep(stamp, event, _BUFFER_AT.get(event[0]))
-        if (source := (stamp[0], ~stamp[1])) in missing:
-            keep(source, event, 2 if event[0] == events.COPY else None)
-
-    def keep(stamp: Stamp, event: Any, at: int | None) -> None:
+    def listen(at: Moment, event: Event, data_of: Callable[[int], np.ndarray | None]) -> None:
         nonlocal size_bytes
-        missing.remove(stamp)
-        if at and event[at].data is not None:
-            found[stamp] = event[at].data[regions.index(regions.bounds(event[at + 1]))].copy()
-            size_bytes += found[stamp].nbytes
+        ends: dict[Stamp, tuple[int, Region] | None] = {at: None, (at.core, ~at.position): None}
+        if missing.isdisjoint(ends):
+            return
+        if isinstance(event, Copy):
+            sides = (event.target, event.target_region), (event.source, event.source_region)
+            ends = dict(zip(ends, sides, strict=True))
+        elif isinstance(event, Load | Store | Add):
+            ends[at] = event.buffer, event.region
+        for stamp in missing.intersection(ends):
+            missing.remove(stamp)
+            if (end := ends[stamp]) and (data := data_of(end[0])) is not None:
+                found[tuple(stamp)] = taken = take(data, end[1])
+                size_bytes += taken.nbytes
         if not missing or size_bytes > _MOST_BYTES:
             raise _CapturedError
 
     if missing:
         with contextlib.suppress(_CapturedError):
-            run(lambda core: _Log(core, watch))
-    return found
+            run(listen)
+    return found  # type: ignore[return-value]

@@ -1,20 +1,32 @@
 """The grid pipeline: the DMAs that bring each operand's blocks in and out."""
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
-from pallas_lab.primitives import events
-from pallas_lab.primitives.faults import Fault
-from pallas_lab.program.ir import Operand, Var, bits
-from pallas_lab.simulator import regions
-from pallas_lab.simulator.memory import Buffer
+import msgspec
 
-if TYPE_CHECKING:
-    from pallas_lab.simulator.core import Core
+from pallas_lab.program.ir import Operand, bits
+from pallas_lab.record import regions
+from pallas_lab.record.events import Clear
+from pallas_lab.record.faults import StopError, stop
+from pallas_lab.record.regions import Box
+from pallas_lab.simulator.buffers import Buffer
+from pallas_lab.simulator.code import Coroutine
+from pallas_lab.simulator.core import Core
+from pallas_lab.simulator.dma_engine import move
+from pallas_lab.simulator.output_blocks import leave_block
+from pallas_lab.simulator.parts import Part, Slice, Slot
 
 Index = tuple[int, ...]
 _REMEMBERED_BLOCKS = 1 << 13
+
+
+class _Block(NamedTuple):
+    """A block's place in the array, and the part of a slot that it fills."""
+
+    outer: Slice
+    inner: Box
+    size_bytes: int
 
 
 class Stream:
@@ -26,66 +38,66 @@ class Stream:
     """
 
     def __init__(
-        self, core: "Core", operand: Operand, array: Buffer, sites: tuple[int, int], stored: bool
+        self, core: Core, operand: Operand, array: Buffer, sites: tuple[int, int], stored: bool
     ) -> None:
         assert operand.tiling is not None
-        self._core, self._array, self._tiling = core, array, operand.tiling
-        self._copy_site, self._wait_site = sites
-        self._ref, self.is_output = operand.ref, operand.is_output
-        count = 1 if operand.tiling.whole else operand.tiling.buffer_count
-        self.ahead = count - 1
-        self._lends = not (stored or operand.is_output or array.shared)
-        key = core.call, operand.ref.number
-        self._slots = [core.buffer((*key, n), operand.ref) for n in range(count)]
-        counter = Var((count,), None, "semaphore", "dma", f"{operand.ref.name} pipeline")
-        self._semaphores = core.buffer((*key, "semaphores"), counter).data
-        self._due: list[Any] = [None] * count  # For each slot, the wait that its DMA still needs.
+        self._core, self._array, self.tiling = core, array, operand.tiling
+        self.copy_site, self._wait_site = sites
+        self.ref, self.is_output = operand.ref, operand.is_output
+        (count,) = operand.semaphores.shape
+        self.ahead, plain = count - 1, core.world.mode.plain
+        self._borrows = not (stored or operand.is_output or array.shared or plain)
+        key = core.device.call, operand.ref.number
+        self.slots = [core.buffer((*key, n), operand.ref) for n in range(count)]
+        self._semaphores = core.buffer((*key, "semaphores"), operand.semaphores).semaphores
+        self._due: list[int | None] = [None] * count  # The bytes of each slot's unawaited DMA.
         self._filled = self._used = -1
-        self._whole_slot = regions.whole(operand.ref.shape)
-        self._places: dict[Index, tuple[Any, ...]] = {}
-        self.slot = self._slots[0]
-        sizes, modes = self._tiling.sizes, self._tiling.modes
-        self._is_blocked = all(sizes) and not {"element", "bounded"} & set(modes)
+        self._blocks: dict[Index, _Block] = {}
+        self._left: set[Box] = set()
+        self.slot = self.slots[0]
+        sizes, modes = self.tiling.sizes, self.tiling.modes
+        self._is_regular = all(sizes) and not self.tiling.may_overlap and not plain
         self._axes = list(
             zip(sizes, array.var.shape, (m == "squeezed" for m in modes), strict=False)
         )
         self._block_bytes = math.prod(sizes) * bits(operand.ref.dtype) // 8
 
-    def _place(self, index: Index) -> tuple[Any, ...]:
-        """A block's region and NumPy index in the array and in its slot, and its size in bytes."""
-        if len(self._places) > _REMEMBERED_BLOCKS:
-            self._places.clear()
-        place = self._places[index] = self._inner_place(index) or self._any_place(index)
-        return place
+    def _block(self, index: Index) -> _Block:
+        block = self._blocks.get(index)
+        if block is None:
+            if len(self._blocks) > _REMEMBERED_BLOCKS:
+                self._blocks.clear()
+            block = self._blocks[index] = self._inner_block(index) or self._any_block(index)
+        return block
 
-    def _inner_place(self, index: Index) -> tuple[Any, ...] | None:
+    def _inner_block(self, index: Index) -> _Block | None:
         """The usual case: a whole block inside the array."""
-        if not self._is_blocked:
+        if not self._is_regular:
             return None
         outer: list[int] = []
-        taken: list[Any] = []
+        taken: list[int | slice] = []
         for at, (size, extent, squeezed) in zip(index, self._axes, strict=True):
             low = at * size
             if low < 0 or low + size > extent:
                 return None
             outer += low, low + size
             taken.append(low if squeezed else slice(low, low + size))
-        return tuple(outer), (*taken, ...), self._whole_slot, self._block_bytes
+        part = Slice(self._array, tuple(outer), (*taken, ...))
+        return _Block(part, self.slot.whole, self._block_bytes)
 
-    def _any_place(self, index: Index) -> tuple[Any, ...]:
-        tiling, shape = self._tiling, self._array.var.shape
+    def _any_block(self, index: Index) -> _Block:
+        tiling, shape = self.tiling, self._array.var.shape
         lengths = iter(index[len(shape) :])
         outer: list[int] = []
         inner: list[int] = []
-        taken: list[Any] = []
+        taken: list[int | slice] = []
         for at, size, mode, (before, after), extent in zip(
             index, tiling.sizes, tiling.modes, tiling.padding, shape, strict=False
         ):
             start = at - before if mode in ("element", "bounded") else at * size
             length = next(lengths) if mode == "bounded" else size
-            if not (-before <= start < extent + after and 0 <= length <= size) and (
-                length or mode != "bounded"
-            ):
+            is_inside = -before <= start < extent + after and 0 <= length <= size
+            if not is_inside and not (mode == "bounded" and length == 0):
                 raise self._outside(index)
             low = min(max(start, 0), extent)
             high = max(low, min(start + length, extent))
@@ -93,123 +105,77 @@ class Stream:
             taken.append(low if mode == "squeezed" else slice(low, high))
             if mode != "squeezed":
                 inner += (low - start, high - start) if high > low else (0, 0)
-        size_bytes = (
-            math.prod(b - a for a, b in zip(outer[::2], outer[1::2], strict=True))
-            * bits(self._ref.dtype)
-            // 8
-        )
-        part = self._whole_slot if tuple(inner) == self._whole_slot else tuple(inner)
-        return tuple(outer), (*taken, ...), part, size_bytes
+        size_bytes = math.prod(regions.sizes(tuple(outer))) * bits(self.ref.dtype) // 8
+        return _Block(Slice(self._array, tuple(outer), (*taken, ...)), tuple(inner), size_bytes)
 
-    def _outside(self, index: Index) -> Fault:
-        shape, sizes = self._array.var.shape, self._tiling.sizes
+    def _outside(self, index: Index) -> StopError:
+        shape, sizes = self._array.var.shape, self.tiling.sizes
         message = (
-            f"the index map of {self._ref.name} gives block {list(index)}, outside an array of "
+            f"the index map of {self.ref.name} gives block {list(index)}, outside an array of "
             f"shape {list(shape)} in blocks of {list(sizes)}"
         )
         hint = (
             "An index map returns block indices, not element offsets, in the order of the "
             "array's axes."
         )
-        return Fault("out-of-bounds", self._copy_site, message, hint)
+        return stop("out-of-bounds", self.copy_site, message, hint)
 
-    def _started(self, number: int, event: tuple[Any, ...]) -> None:
-        self._core.record(event)
-        self._due[number] = events.WAIT, self._wait_site, event[8], event[6], event[6]
+    def _start(self, number: int, source: Part, target: Part, size_bytes: int) -> None:
+        move(self._core, self.copy_site, source, target, size_bytes, None, self._semaphores[number])
+        self._due[number] = size_bytes
 
-    def _wait(self, number: int) -> None:
-        if self._due[number] is not None:
-            self._core.record(self._due[number])
-            self._due[number] = None
+    def _wait(self, number: int) -> Coroutine | tuple[()]:
+        if (due := self._due[number]) is None:
+            return ()
+        self._due[number] = None
+        return self._core.wait(self._wait_site, self._semaphores[number], due, due)
 
     def _clear(self, slot: Buffer) -> None:
-        if self._core.machine.fill(slot):
-            self._core.record((events.CLEAR, self._copy_site, slot, self._whole_slot))
+        if self._core.world.memory.fill(slot, self.ref):
+            self._core.record(Clear(self.copy_site, slot.id, slot.whole))
 
     def fetch(self, index: Index, step: Index) -> None:
         """Starts to load the block of a grid step that may lie ahead."""
-        number = self._filled = (self._filled + 1) % len(self._slots)
+        self._filled = (self._filled + 1) % len(self.slots)
         try:
-            self._load(number, index)
-        except Fault as fault:
-            fault.step = step
-            raise
+            self._load(self._filled, index)
+        except StopError as stopped:
+            raise StopError(msgspec.structs.replace(stopped.fault, step=step)) from None
 
     def _load(self, number: int, index: Index) -> None:
-        region, taken, part, size_bytes = self._places.get(index) or self._place(index)
-        slot, array = self._slots[number], self._array
-        if slot.data is not None:
-            if part is not self._whole_slot:
-                self._clear(slot)
-                slot.data[regions.index(part)] = array.data[taken]
-                if slot.written is not None:
-                    slot.cover(part)
-            else:
-                slot.data = array.data[taken] if self._lends else array.data[taken].copy()
-                slot.written = None
-        self._started(
-            number,
-            (
-                events.COPY,
-                self._copy_site,
-                array,
-                region,
-                slot,
-                part,
-                size_bytes,
-                None,
-                self._semaphores[number],
-            ),
-        )
+        (outer, inner, size_bytes), slot = self._block(index), self.slots[number]
+        if inner == slot.whole:
+            self._start(number, outer, Slot(slot, inner, self._borrows), size_bytes)
+        else:
+            self._clear(slot)
+            self._start(number, outer, Slice(slot, inner, regions.index(inner)), size_bytes)
 
-    def advance(self, index: Index) -> None:
+    def advance(self, index: Index) -> Coroutine | tuple[()]:
         """Moves on to the slot of the next block, once its DMA is done."""
-        number = self._used = (self._used + 1) % len(self._slots)
-        self.slot = self._slots[number]
-        self._wait(number)
-        if self.is_output and self._tiling.reloads:
-            region = (self._places.get(index) or self._place(index))[0]
-            if (self, region) in self._core.written_back:
-                self.drain()
-                self.preload(index)
+        self._used = (self._used + 1) % len(self.slots)
+        self.slot = self.slots[self._used]
+        if self._left and self._block(index).outer.region in self._left:
+            return self.preload(index)
+        return self._wait(self._used)
 
-    def preload(self, index: Index) -> None:
+    def preload(self, index: Index) -> Coroutine:
         """Fills the current output slot from the array."""
-        self._load(max(self._used, 0), index)
-        self._wait(max(self._used, 0))
+        number = max(self._used, 0)
+        yield from self._wait(number)
+        yield from self.drain()
+        self._load(number, index)
+        yield from self._wait(number)
 
     def write_back(self, index: Index) -> None:
-        region, filled, part, size_bytes = self._places.get(index) or self._place(index)
-        core, slot, array = self._core, self.slot, self._array
-        if slot.written is not None:
-            core.touch(self._copy_site, slot, part, "output")
-        if array.data is not None:
-            array.data[filled] = slot.data[regions.index(part)]
-        if array.written is not None:
-            array.cover(region)
-        self._started(
-            self._used,
-            (
-                events.COPY,
-                self._copy_site,
-                slot,
-                part,
-                array,
-                region,
-                size_bytes,
-                None,
-                self._semaphores[self._used],
-            ),
-        )
-        if self._tiling.reloads:
-            core.written_back.add((self, region))
-        elif not self._tiling.whole:
-            core.leave_block(self._copy_site, self, array, region)
+        (outer, inner, size_bytes), core, slot = self._block(index), self._core, self.slot
+        core.touch(self.copy_site, slot, inner, "output")
+        self._start(self._used, Slice(slot, inner, regions.index(inner)), outer, size_bytes)
+        if self.tiling.reloads:
+            self._left.add(outer.region)
+        elif not self.tiling.whole:
+            leave_block(core, self.copy_site, self, self._array, outer.region)
             self._clear(slot)
 
-    def drain(self) -> None:
-        for number in range(len(self._slots)):
-            self._wait(number)
-
-    def slots(self) -> Iterator[Buffer]:
-        return iter(self._slots)
+    def drain(self) -> Coroutine:
+        for number in range(len(self.slots)):
+            yield from self._wait(number)

@@ -1,20 +1,31 @@
 """Runs each coroutine until it blocks. A deadlock is the state in which none can run.
 
-A coroutine yields `(site, semaphore, amount)` or `(site, meeting)` to block, a `Gate` to wait for
-other coroutines, None to let the others run, or `WHEN_IDLE`.
+A coroutine yields one of the reasons below to block, or None to let the others run.
 """
 
 import collections
 import dataclasses
+import itertools
 import random
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Callable
 
-from pallas_lab.primitives.faults import as_fault
-from pallas_lab.simulator.record import Blocked, Record
+import msgspec
 
-# Resumes with True when a core has entered a kernel, or with False once nothing else can run.
-WHEN_IDLE = object()
+from pallas_lab.record.faults import Fault
+from pallas_lab.record.run_record import Blocked, Moment, Record
+from pallas_lab.simulator.buffers import Semaphore
+from pallas_lab.simulator.code import Coroutine, as_fault
+from pallas_lab.simulator.conditions import Value
+
+_ABSENT_NAMED = 16
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Task:
+    core: int
+    coroutine: Coroutine
+    gate: "Gate | None" = None
+    result: Value = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -22,104 +33,151 @@ class Gate:
     """Opens when this many tasks have finished."""
 
     remaining: int
-    waiters: list["Task"] = dataclasses.field(default_factory=list)
+    waiters: list[Task] = dataclasses.field(default_factory=list)
 
 
-@dataclasses.dataclass(eq=False, slots=True)
-class Task:
-    core: Any
-    coroutine: Generator[Any, Any, Any]
-    gate: Gate | None = None
-    result: Any = None
-    reply: Any = None
+@dataclasses.dataclass(eq=False)
+class Gathering:
+    """A meeting that is under way: what each core has brought, and what they take away."""
+
+    id: int
+    cores: tuple[int, ...]
+    arrivals: dict[int, Value] = dataclasses.field(default_factory=dict)
+    waiters: list[Task] = dataclasses.field(default_factory=list)
+    results: Value = None
+
+
+class ForCount(msgspec.Struct, gc=False):
+    site: int
+    semaphore: Semaphore
+    amount: int
+
+
+class ForMeeting(msgspec.Struct, gc=False):
+    site: int
+    gathering: Gathering
+
+
+class ForEntry(msgspec.Struct, gc=False):
+    """Until that core enters a kernel, or nothing else can run."""
+
+    core: int
+
+
+class ForIdleness:
+    """Until nothing else can run."""
 
 
 class Scheduler:
+    """Attributes:
+    on_idle: Called when no task is ready. It says whether it did anything.
+    """
+
     def __init__(self, record: Record, seed: int | None = None) -> None:
         """With a seed, the next task is drawn at random instead of taken in turn."""
         self._record = record
         self._ready: collections.deque[Task] = collections.deque()
-        self._idle: list[Task] = []
-        self._blocked: dict[Task, tuple[Any, ...]] = {}
+        self._awaiting_entry: dict[int, list[Task]] = {}
+        self._held: list[Task] = []
+        self.waiting: dict[Task, ForCount | ForMeeting] = {}
+        self.on_idle: Callable[[], bool] = bool
         self._random = None if seed is None else random.Random(seed)
 
-    def spawn(
-        self, core: Any, coroutine: Generator[Any, Any, Any], gate: Gate | None = None
-    ) -> Task:
+    def spawn(self, core: int, coroutine: Coroutine, gate: Gate | None = None) -> Task:
         self._ready.append(Task(core, coroutine, gate))
         return self._ready[-1]
 
-    def wake(self, semaphore: Any) -> None:
+    def wake(self, semaphore: Semaphore) -> None:
+        """For a semaphore that has a waiter, and has been credited."""
         task = semaphore.waiter
-        if semaphore.value >= self._blocked[task][2]:
+        assert isinstance(task, Task)
+        reason = self.waiting[task]
+        if isinstance(reason, ForCount) and semaphore.value >= reason.amount:
             semaphore.waiter = None
             self.release([task])
 
     def release(self, tasks: list[Task]) -> None:
         for task in tasks:
-            self._blocked.pop(task, None)
+            self.waiting.pop(task, None)
         self._ready += tasks
         tasks.clear()
 
-    def stir(self) -> None:
-        """Tells the idle tasks that a core has entered a kernel."""
-        for task in self._idle:
-            task.reply = True
-        self.release(self._idle)
+    def announce_entry(self, core: int) -> None:
+        self.release(self._awaiting_entry.pop(core, []))
+
+    def _find_work(self) -> bool:
+        while not self._ready:
+            if self._held and not self._awaiting_entry:
+                self.release(self._held)
+            elif self._held or not self.on_idle():
+                if not self._awaiting_entry:
+                    return False
+                self.announce_entry(next(iter(self._awaiting_entry)))
+        return True
 
     def run(self) -> None:
         ready = self._ready
-        while ready or self._idle:
-            if not ready:
-                ready.append(self._idle.pop(0))
+        while ready or self._find_work():
             if self._random:
                 ready.rotate(self._random.randrange(len(ready)))
             task = ready.popleft()
-            reply, task.reply = task.reply, None
             try:
-                self._park(task, task.coroutine.send(reply))
+                self._park(task, next(task.coroutine))
             except StopIteration as finished:
                 self._finish(task, finished.value)
             except Exception as error:
-                fault = as_fault(error, self._record.sites)
-                self._record.faults.append((task.core.now, fault.with_traceback(None)))
-                self._record.halted = True
-                if fault.kind == "limit":
-                    self._blocked.clear()
+                if self._halt(task, as_fault(error)):
                     return
+
+    def _now(self, task: Task) -> Moment:
+        return Moment(task.core, len(self._record.cores[task.core].events))
+
+    def _halt(self, task: Task, fault: Fault) -> bool:
+        """Whether the whole run ends."""
+        self._record.faults.append((self._now(task), fault))
+        self._record.halted = True
+        if fault.kind == "limit":
+            self.waiting.clear()
+        return fault.kind == "limit"
 
     def blocked(self) -> list[Blocked]:
         found = []
-        for task, (site, what, *amount) in self._blocked.items():
-            if amount:
-                found.append(Blocked(task.core.now, site, what, amount[0], held=what.value))
-            else:
-                absent = tuple(core for core in what.cores if core not in what.arrivals)
-                found.append(Blocked(task.core.now, site, absent=absent))
+        absent: dict[Gathering, tuple[int, ...]] = {}
+        for task, reason in self.waiting.items():
+            at, site = self._now(task), reason.site
+            if isinstance(reason, ForCount):
+                semaphore = reason.semaphore
+                found.append(Blocked(at, site, semaphore.id, reason.amount, held=semaphore.value))
+                continue
+            if (gathering := reason.gathering) not in absent:
+                missing = (core for core in gathering.cores if core not in gathering.arrivals)
+                absent[gathering] = tuple(itertools.islice(missing, _ABSENT_NAMED))
+            found.append(Blocked(at, site, absent=absent[gathering]))
         return sorted(found, key=lambda blocked: blocked.at)
 
     def force(self) -> None:
         """Gives every core that waits on a semaphore the count that it lacks."""
-        for _, what, *amount in list(self._blocked.values()):
-            if amount:
-                what.value = amount[0]
-                self.wake(what)
+        for reason in list(self.waiting.values()):
+            if isinstance(reason, ForCount):
+                reason.semaphore.value = reason.amount
+                self.wake(reason.semaphore)
 
-    def _park(self, task: Task, reason: Any) -> None:
-        if type(reason) is tuple:
-            self._blocked[task] = reason
-            if len(reason) == 3:
-                reason[1].waiter = task
-            else:
-                reason[1].waiters.append(task)
-        elif reason is None:
-            self._ready.append(task)
-        elif reason is WHEN_IDLE:
-            self._idle.append(task)
-        else:
+    def _park(self, task: Task, reason: object) -> None:
+        if isinstance(reason, ForCount):
+            self.waiting[task], reason.semaphore.waiter = reason, task
+        elif isinstance(reason, ForMeeting):
+            self.waiting[task] = reason
+            reason.gathering.waiters.append(task)
+        elif isinstance(reason, ForEntry):
+            self._awaiting_entry.setdefault(reason.core, []).append(task)
+        elif isinstance(reason, Gate):
             reason.waiters.append(task)
+        elif isinstance(reason, ForIdleness):
+            self._held.append(task)
+        else:
+            self._ready.append(task)
 
-    def _finish(self, task: Task, result: Any) -> None:
+    def _finish(self, task: Task, result: Value) -> None:
         task.result = result
         if task.gate is not None:
             task.gate.remaining -= 1

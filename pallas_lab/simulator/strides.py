@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pallas_lab.simulator import regions
-from pallas_lab.simulator.regions import Region
+from pallas_lab.record import regions
+from pallas_lab.record.regions import Region
 
 Axis = tuple[int, int]  # A size, and a step in elements of the buffer.
 
@@ -81,9 +81,10 @@ class Strided:
         if _merged(box.axes) == runs:
             return tuple(int(n) for a, b in zip(corner, far, strict=True) for n in (a, b + 1))
         positions = np.array(self.offset)
+        length = runs.pop()[0] if runs[-1][1] == 1 else 1
         for size, step in runs:
             positions = np.add.outer(positions, np.arange(size) * step)
-        return regions.region_of(positions, shape)
+        return regions.of_runs(positions, length, shape)
 
     def _pieces(self, data: np.ndarray) -> np.ndarray:
         sizes, steps = zip(*self.axes, self.word, strict=True)

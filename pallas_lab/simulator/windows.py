@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pallas_lab.primitives.faults import Fault
 from pallas_lab.program.ir import Var, bits
-from pallas_lab.simulator import regions
-from pallas_lab.simulator.regions import Region
+from pallas_lab.record import regions
+from pallas_lab.record.faults import StopError, stop
+from pallas_lab.record.regions import Region
+from pallas_lab.simulator.buffers import Buffer, Semaphore
+from pallas_lab.simulator.core import Core
 from pallas_lab.simulator.strides import Strided
 
 Steps = tuple[tuple[str, Any], ...]
@@ -27,6 +29,7 @@ class Address:
         within the slice, low bits first, or -1 where there is padding.
       piece_bits: The narrowest type that the view passes through.
       strided: Replaces `index` and `pieces` if the elements lie at regular steps.
+      is_whole: It holds every bit of each element that it touches.
     """
 
     index: tuple[Any, ...]
@@ -36,6 +39,7 @@ class Address:
     pieces: np.ndarray | None = None
     piece_bits: int = 0
     strided: Strided | None = None
+    is_whole: bool = True
 
 
 class OutsideError(Exception):
@@ -107,7 +111,7 @@ def _region(var: Var, index: tuple[Any, ...], within: np.ndarray) -> Region:
         flat = flat * extent + (
             dim.start + dim.step * next(axes) if isinstance(dim, slice) else dim
         )
-    return regions.region_of(flat, var.shape)
+    return regions.of_runs(flat, 1, var.shape)
 
 
 def _strided(var: Var, index: tuple[Any, ...], steps: Steps) -> Strided | None:
@@ -128,7 +132,7 @@ def _strided(var: Var, index: tuple[Any, ...], steps: Steps) -> Strided | None:
     return view
 
 
-def _address(var: Var, steps: Steps, mask: Any = None) -> Address:
+def _address(var: Var, steps: Steps, mask: Any = None, plain: bool = False) -> Address:
     dims, steps = _leading_slice(var.shape, steps)
     index = tuple(slice(d.start, d.stop, d.step) if isinstance(d, range) else d for d in dims)
     shape = tuple(len(dim) for dim in dims if isinstance(dim, range))
@@ -137,7 +141,7 @@ def _address(var: Var, steps: Steps, mask: Any = None) -> Address:
         box = [n for d in dims for n in ((d.start, d.stop) if isinstance(d, range) else (d, d + 1))]
         return Address(index, shape, var.dtype, tuple(box))
     dtypes = [var.dtype, *(argument for kind, argument in steps if kind == "bitcast")]
-    if mask is None and (view := _strided(var, index, steps)):
+    if mask is None and not plain and (view := _strided(var, index, steps)):
         return Address(index, view.shape, dtypes[-1], view.region(var.shape), strided=view)
     piece_bits = min(map(bits, dtypes)) if var.dtype is not None else 8
     count = bits(var.dtype) // piece_bits if var.dtype is not None else 1
@@ -146,23 +150,26 @@ def _address(var: Var, steps: Steps, mask: Any = None) -> Address:
     pieces = _follow(_numbers((*shape, count)), steps, piece_bits)
     if mask is not None:
         pieces = np.where(np.broadcast_to(mask, pieces.shape[:-1])[..., None], pieces, -1)
-    region = _region(var, index, pieces[pieces >= 0] // count)
-    return Address(index, pieces.shape[:-1], dtypes[-1], region, pieces, piece_bits)
+    live = pieces[pieces >= 0]
+    is_whole = count == 1 or np.unique(live).size == count * np.unique(live // count).size
+    region = _region(var, index, live // count)
+    return Address(index, pieces.shape[:-1], dtypes[-1], region, pieces, piece_bits, None, is_whole)
 
 
-_remembered = functools.lru_cache(maxsize=256)(_address)
+_remembered = functools.lru_cache(maxsize=1024)(_address)
 
 
-def address(var: Var, site: int, steps: Steps, mask: Any = None) -> Address:
+def address(var: Var, site: int, steps: Steps, mask: Any = None, plain: bool = False) -> Address:
+    """Stops the core if the view is not inside the buffer."""
     gathers = any(
         isinstance(d, np.ndarray) for kind, dims in steps if kind == "index" for d in dims
     )
     if mask is not None and np.all(mask):
         mask = None
     try:
-        return (
-            _address(var, steps, mask) if gathers or mask is not None else _remembered(var, steps)
-        )
+        if gathers or plain or mask is not None:
+            return _address(var, steps, mask, plain)
+        return _remembered(var, steps)
     except OutsideError as error:
         raise _out_of_bounds(var, site, *error.args) from None
     except MemoryError:
@@ -170,12 +177,10 @@ def address(var: Var, site: int, steps: Steps, mask: Any = None) -> Address:
             f"a strided, reshaped or bitcast view of {var.name} has over {_MOST_ELEMENTS:,} "
             "elements"
         )
-        raise Fault(
-            "unsupported", site, message, "Slice the ref before you transform it."
-        ) from None
+        raise stop("unsupported", site, message, "Slice the ref before you transform it.") from None
 
 
-def _out_of_bounds(var: Var, site: int, dims: tuple[Any, ...], shape: tuple[int, ...]) -> Fault:
+def _out_of_bounds(var: Var, site: int, dims: tuple[Any, ...], shape: tuple[int, ...]) -> StopError:
     def text(dim: Any, extent: int) -> str:
         if isinstance(dim, tuple):
             start, size, stride = dim
@@ -191,7 +196,7 @@ def _out_of_bounds(var: Var, site: int, dims: tuple[Any, ...], shape: tuple[int,
         "Run-time indices are neither clamped nor wrapped, and negative ones do not count from "
         "the end."
     )
-    return Fault(
+    return stop(
         "out-of-bounds", site, f"index [{index}] is outside {seen} shape is {list(shape)}", hint
     )
 
@@ -203,9 +208,17 @@ def _raw(array: np.ndarray) -> np.ndarray:
 class Window:
     """A view of one buffer's data."""
 
-    def __init__(self, data: Any, place: Address) -> None:
-        self._data, self._place = data, place
+    def __init__(self, buffer: Buffer, place: Address) -> None:
+        self.buffer, self._place, self.is_whole = buffer, place, place.is_whole
         self.region, self.shape, self.dtype = place.region, place.shape, place.dtype
+
+    def peek(self) -> np.ndarray:
+        return self.read()
+
+    def put(self, values: np.ndarray) -> None:
+        self.write(values.reshape(self.shape))
+        if self.is_whole:
+            self.buffer.cover(self.region)
 
     def _locate(self, part: np.ndarray, pieces: np.ndarray) -> tuple[Any, Any]:
         count = bits(part.dtype) // self._place.piece_bits
@@ -216,8 +229,8 @@ class Window:
         """`other` fills the elements that are masked out."""
         place = self._place
         if place.strided is not None:
-            return place.strided.read(self._data, place.dtype)
-        part = self._data[(*place.index, ...)]
+            return place.strided.read(self.buffer.data, place.dtype)
+        part = self.buffer.data[(*place.index, ...)]
         if place.pieces is None:
             return part.copy()
         elements, shifts = self._locate(part, np.maximum(place.pieces, 0))
@@ -234,9 +247,9 @@ class Window:
         place = self._place
         if place.strided is not None:
             words = np.broadcast_to(value, place.shape).astype(place.dtype, copy=False)
-            place.strided.write(self._data, words)
+            place.strided.write(self.buffer.data, words)
             return
-        part = self._data[(*place.index, ...)]
+        part = self.buffer.data[(*place.index, ...)]
         if place.pieces is None:
             part[...] = value
             return
@@ -250,3 +263,16 @@ class Window:
                 chosen = shifts == shift
                 where = tuple(axis[chosen] for axis in elements)
                 raw[where] = raw[where] & ~(ones << shift) | new[chosen] << shift
+
+
+def window(core: Core, site: int, buffer: Buffer, steps: Steps, mask: Any = None) -> Window:
+    return Window(buffer, address(buffer.var, site, steps, mask, core.world.mode.plain))
+
+
+def semaphore_at(site: int, buffer: Buffer, steps: Steps) -> Semaphore:
+    place, shape = address(buffer.var, site, steps), buffer.var.shape
+    if math.prod(place.shape) != 1:
+        message = f"{math.prod(place.shape)} semaphores of {buffer.var.name} are used as one"
+        raise stop("unsupported", site, message, "Pick one with .at[...].")
+    starts = regions.bounds(place.region)[::2]
+    return buffer.semaphores[int(np.ravel_multi_index(starts, shape)) if starts else 0]

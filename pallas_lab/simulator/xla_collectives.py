@@ -1,90 +1,17 @@
-"""`shard_map`, and XLA's collectives between kernels."""
+"""XLA's collectives between kernels."""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pallas_lab.program.ir import Op, Var, bits
+from pallas_lab.program.ir import Op, bits
+from pallas_lab.simulator.code import Coroutine
+from pallas_lab.simulator.conditions import Value
 from pallas_lab.simulator.core import Core
-from pallas_lab.simulator.scheduler import Gate
-
-Coroutine = Generator[Any, Any, Any]
-Spec = tuple[tuple[str, ...], ...]
-
-
-def _shard(core: Core, spec: Spec, local: Var) -> tuple[Any, ...]:
-    starts = (core.axis_index(axes) * size for axes, size in zip(spec, local.shape, strict=False))
-    return (*(slice(a, a + size) for a, size in zip(starts, local.shape, strict=False)), ...)
-
-
-def _local_inputs(core: Core, op: Op, values: Sequence[Any]) -> list[Any]:
-    shards = []
-    for value, spec, var in zip(values, op.params["in_specs"], op.blocks[0].inputs, strict=True):
-        shards.append(value[_shard(core, spec, var)] if value is not None and var.shape else value)
-    return shards
-
-
-def _assemble(op: Op, parts: Sequence[tuple[Core, Any]]) -> list[Any]:
-    results = []
-    for n, (spec, var) in enumerate(zip(op.params["out_specs"], op.outputs, strict=True)):
-        first = parts[0][1][n]
-        if first is None or var.semaphore:
-            results.append(first)
-            continue
-        results.append(np.empty(var.shape, var.dtype))
-        for core, values in reversed(parts):  # Of replicas, JAX reads the first.
-            results[-1][_shard(core, spec, op.blocks[0].outputs[n])] = values[n]
-    return results
-
-
-def run_sharded(
-    core: Core, site: int, op: Op, body: Callable[..., Any], values: Sequence[Any]
-) -> Coroutine:
-    machine = core.machine
-    if any(var.semaphore for var in (*op.inputs, *op.outputs)):
-        core.refuse(site, "a semaphore that crosses the edge of a shard_map")
-    if op.params["nested"]:
-        mine = yield from body(core, *_local_inputs(core, op, values))
-        axes = tuple(
-            dict.fromkeys(a for spec in op.params["out_specs"] for dim in spec for a in dim)
-        )
-        group = _group(core, axes)
-        meeting = yield from machine.meet(
-            core, site, _key(core, site, group), _numbers(group), mine
-        )
-        return _assemble(op, [(member, meeting.arrivals[member.number]) for member in group])
-    layout = op.params["layout"]
-    gate, tasks = Gate(len(layout.devices)), []
-    for position, device in enumerate(layout.devices):
-        for member in machine.devices[device]:
-            member.join(layout, position)
-        first = machine.devices[device][0]
-        tasks.append(
-            machine.scheduler.spawn(first, body(first, *_local_inputs(first, op, values)), gate)
-        )
-    yield gate
-    results = _assemble(op, [(task.core, task.result) for task in tasks])
-    for member in core.siblings:
-        member.join(type(layout)((), ()), 0)
-    return results
-
-
-def _group(core: Core, axes: tuple[str, ...]) -> list[Core]:
-    sizes = dict(core.layout.axes)
-    places = itertools.product(*(range(sizes[axis]) for axis in axes))
-    return [core.at_coordinates(core.coordinates | dict(zip(axes, p, strict=True))) for p in places]
-
-
-def _numbers(group: Sequence[Core]) -> tuple[int, ...]:
-    return tuple(member.number for member in group)
-
-
-def _key(core: Core, site: int, group: Sequence[Core]) -> Any:
-    return core.occurrence(site), group[0].number
+from pallas_lab.simulator.peers import axis_index
 
 
 def _total(values: Sequence[np.ndarray]) -> np.ndarray:
@@ -120,40 +47,31 @@ def _exchange(params: dict[str, Any], values: list[np.ndarray]) -> Sequence[np.n
         return [
             np.concatenate(column, params["concat_axis"]) for column in zip(*pieces, strict=True)
         ]
-    senders = {target: source for source, target in params["perm"]}
+    senders = params["senders"]
     return [values[senders[n]] if n in senders else np.zeros_like(values[n]) for n in range(count)]
 
 
-def run_collective(core: Core, site: int, op: Op, values: Sequence[Any]) -> Coroutine:
-    params, group = op.params, _group(core, op.params["axes"])
+def run_collective(core: Core, site: int, op: Op, values: Sequence[Value]) -> Coroutine:
+    params = op.params
+    cores, rank = core.device.leaders(params["axes"]), axis_index(core, params["axes"])
     if params.get("axis_index_groups") is not None:
-        own = group.index(core)
-        group = [group[n] for n in next(g for g in params["axis_index_groups"] if own in g)]
-    numbers, rank = _numbers(group), group.index(core)
+        group = list(next(group for group in params["axis_index_groups"] if rank in group))
+        cores, rank = tuple(cores[n] for n in group), group.index(rank)
     senders = None
     if params["kind"] == "ppermute":
-        senders = tuple(numbers[source] for source, target in params["perm"] if target == rank)
+        senders = (cores[params["senders"][rank]],) if rank in params["senders"] else ()
     given = [np.asarray(value, var.dtype) for value, var in zip(values, op.inputs, strict=False)]
-    meeting = yield from core.machine.meet(
-        core, site, _key(core, site, group), numbers, given, senders
-    )
-    meeting.size_bytes = sum(
-        math.prod(v.shape) * bits(v.dtype) // 8 for v in op.inputs[: len(op.outputs)]
-    )
+    size_bytes = sum(math.prod(v.shape) * bits(v.dtype) // 8 for v in op.inputs[: len(op.outputs)])
+    key = core.occurrence(site), cores[0]
+    gathering = yield from core.meet(site, key, cores, given, senders, size_bytes)
     if not values:
         return [None] * len(op.outputs)
-    if meeting.results is None:
-        inputs = [meeting.arrivals.pop(number) for number in numbers]
+    if gathering.results is None:
+        inputs = [gathering.arrivals.pop(number) for number in cores]
         if params["kind"] == "ragged_all_to_all":
-            meeting.results = [_ragged(inputs)]
+            gathering.results = [_ragged(inputs)]
         else:
-            meeting.results = [
-                list(_exchange(params, list(each))) for each in zip(*inputs, strict=True)
-            ]
-    results = [
-        np.reshape(each[rank], var.shape)
-        for each, var in zip(meeting.results, op.outputs, strict=True)
-    ]
-    for each in meeting.results:
-        each[rank] = None  # The record outlives the run, and must not keep its values.
-    return results
+            operands = zip(*inputs, strict=True)
+            gathering.results = [_exchange(params, list(each)) for each in operands]
+    pairs = zip(gathering.results, op.outputs, strict=True)
+    return [np.reshape(each[rank], var.shape) for each, var in pairs]

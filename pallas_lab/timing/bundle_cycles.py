@@ -8,8 +8,8 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pallas_lab.primitives.events import Site
 from pallas_lab.program.ir import Frame, Op
+from pallas_lab.record.sites import Site
 from pallas_lab.timing import work
 from pallas_lab.timing.hardware import Hardware
 

@@ -4,10 +4,11 @@ import linecache
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from pallas_lab.primitives.events import Site
+from pallas_lab.record.regions import Cells
+from pallas_lab.record.run_record import Record
+from pallas_lab.record.sites import Site
+from pallas_lab.record.storage import BufferInfo, SemaphoreInfo
 from pallas_lab.results.finding import file_label
-from pallas_lab.simulator.record import Record
-from pallas_lab.simulator.regions import Cells
 
 _LONGEST_FILE = 1 << 20
 
@@ -51,7 +52,7 @@ def describe_code(sites: Sequence[Site]) -> dict[str, Any]:
     return {"sites": described, "files": files.listed}
 
 
-def _buffer(buffer: Any) -> dict[str, Any]:
+def _buffer(buffer: BufferInfo) -> dict[str, Any]:
     var = buffer.var
     return {
         "name": var.name,
@@ -63,11 +64,15 @@ def _buffer(buffer: Any) -> dict[str, Any]:
     }
 
 
+def _semaphore(semaphore: SemaphoreInfo) -> dict[str, Any]:
+    return {"name": semaphore.name, "lane": semaphore.core, "kind": semaphore.kind}
+
+
 class Catalog:
     def __init__(self, record: Record, code: dict[str, Any]) -> None:
         topology = record.topology
-        self.buffers = Numbering(_buffer)
-        self.semaphores = Numbering(lambda s: {"name": s.name, "lane": s.core, "kind": s.kind})
+        self.buffers = Numbering(lambda n: _buffer(record.buffers[n]))
+        self.semaphores = Numbering(lambda n: _semaphore(record.semaphores[n]))
         self.regions = Numbering(
             lambda r: [*r.bounds, 0] if isinstance(r, Cells) else list(map(int, r))
         )
@@ -96,7 +101,9 @@ class Catalog:
                 "device_name": lane.device_name,
                 "device": lane.device,
                 "index": lane.index,
+                "kind": lane.place.kind.value,
+                "group": lane.place.group,
                 "chip": topology.devices[lane.device].chip,
             }
-            for lane in record.lanes
+            for lane in record.cores
         ]

@@ -2,7 +2,7 @@
 
 import functools
 
-from pallas_lab.simulator.record import Record
+from pallas_lab.record.run_record import Record
 from pallas_lab.timing.hardware import Hardware
 
 # How many times a collective's operand, on one device, crosses that device's links, for n devices.
@@ -21,13 +21,13 @@ class Network:
     def __init__(self, record: Record, chip: Hardware) -> None:
         topology = self._topology = record.topology
         self._chip = chip
-        self._chips = [topology.devices[lane.device].chip for lane in record.lanes]
-        self._memories = [lane.device for lane in record.lanes]
+        self._chips = [topology.devices[lane.device].chip for lane in record.cores]
+        self._memories = [lane.device for lane in record.cores]
         self._hbm_rate = chip.hbm_gb_s * chip.hbm_efficiency / topology.generation.devices_per_chip
         self._engine_rate = min(chip.core_dma_gb_s, self._hbm_rate)
         self._latency = chip.dma_latency_ns
         self._hbm_free = dict.fromkeys(self._memories, 0.0)
-        self._engine_free = [0.0] * len(record.lanes)
+        self._engine_free = [0.0] * len(record.cores)
         self._dcn_free = dict.fromkeys(self._chips, 0.0)
         self.route = functools.cache(self._route)
 

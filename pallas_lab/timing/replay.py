@@ -3,11 +3,11 @@
 import array
 import dataclasses
 import heapq
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Generator, Iterator, Sequence
 
-from pallas_lab.primitives import events
-from pallas_lab.simulator.record import Record
+from pallas_lab.program.ir import Scope
+from pallas_lab.record.events import Copy, Delay, Meet, Signal, Wait
+from pallas_lab.record.run_record import Record
 from pallas_lab.timing.hardware import Hardware
 from pallas_lab.timing.links import Flow, Links
 from pallas_lab.timing.network import Network
@@ -32,6 +32,15 @@ class LaneTimes:
     signals: array.array = dataclasses.field(default_factory=lambda: array.array("d"))
     end: float = 0.0
 
+    def each_stall(self) -> Iterator[tuple[int, float, int, int]]:
+        values = iter(self.stalls)
+        for position, end, core, cause in zip(values, values, values, values, strict=True):
+            yield int(position), end, int(core), int(cause)
+
+    def each_copy(self) -> Iterator[tuple[int, float, float, float]]:
+        values = iter(self.copies)
+        return zip(map(int, values), values, values, values, strict=True)
+
 
 class _Account:
     """A semaphore: the credits on their way, and those that have been counted."""
@@ -45,22 +54,23 @@ class _Account:
         self.waiter: int | None = None
 
 
-class _Accounts(dict[Any, _Account]):
-    def __missing__(self, semaphore: Any) -> _Account:
+class _Accounts(dict[int, _Account]):
+    def __missing__(self, semaphore: int) -> _Account:
         return self.setdefault(semaphore, _Account())
 
 
 class _Replay:
     def __init__(self, record: Record, costs: Sequence[float], chip: Hardware) -> None:
         self.record, self.costs, self.network = record, costs, Network(record, chip)
-        self.times = [LaneTimes() for _ in record.lanes]
-        self.queue = [(0.0, core) for core, lane in enumerate(record.lanes) if lane.events]
+        self.times = [LaneTimes() for _ in record.cores]
+        self.queue = [(0.0, core) for core, lane in enumerate(record.cores) if lane.events]
         self.accounts = _Accounts()
         self.links = Links(record.topology, chip, self._later, self._copied)
         self.flows: list[Flow] = []  # In the queue, they are numbered after the cores.
-        self.arrivals: dict[Any, dict[int, tuple[float, int, int]]] = {}
-        self.waiting: dict[Any, list[int]] = {}
-        self.durations: dict[Any, float] = {}
+        self.arrivals: dict[int, dict[int, tuple[float, int, int]]] = {}
+        self.waiting: dict[int, list[int]] = {}
+        self.endings: dict[int, tuple[float, int, int]] = {}
+        self.in_hbm = [buffer.scope is Scope.DEVICE for buffer in record.buffers]
 
     def run(self) -> list[LaneTimes]:
         cores = [self._core(core) for core in range(len(self.times))]
@@ -76,16 +86,17 @@ class _Replay:
         heapq.heappush(self.queue, (when, len(self.times) + len(self.flows)))
         self.flows.append(flow)
 
-    def _copied(self, copy: tuple[Any, ...], start: float, left: float, arrived: float) -> None:
+    def _copied(
+        self, copy: tuple[int, int, Copy], start: float, left: float, arrived: float
+    ) -> None:
         core, position, event = copy
         self.times[core].copies.extend((position, start, left, arrived))
-        size_bytes, sent, received = event[6:]
-        if sent is not None:
-            self._credit(sent, (left, sent.credit(size_bytes), core, position))
-        if received is not None:
-            self._credit(received, (arrived, received.credit(size_bytes), core, position))
+        end = arrived if event.sent is None else left
+        for semaphore, amount in self.record.credits(event):
+            self._credit(semaphore, (end, amount, core, position))
+            end = arrived
 
-    def _credit(self, semaphore: Any, credit: tuple[float, int, int, int]) -> None:
+    def _credit(self, semaphore: int, credit: tuple[float, int, int, int]) -> None:
         account = self.accounts[semaphore]
         heapq.heappush(account.coming, credit)
         if account.waiter is not None:
@@ -95,77 +106,72 @@ class _Replay:
     def _core(self, core: int) -> Iterator[float | None]:
         """Yields the time at which to go on once the others have caught up, or None to block."""
         times, costs, queue, accounts = self.times[core], self.costs, self.queue, self.accounts
-        note, copy, now = times.at.append, self.network.copy, 0.0
-        note_stall, note_copy, pop = times.stalls.fromlist, times.copies.fromlist, heapq.heappop
-        is_copy, is_wait = events.COPY, events.WAIT
-        for position, event in enumerate(self.record.lanes[core].events):
-            now += costs[event[1]]
+        note, now = times.at.append, 0.0
+        for position, event in enumerate(self.record.cores[core].events):
+            now += costs[event.site]
             note(now)
-            kind = event[0]
-            if kind < is_copy:
-                continue
-            if kind == is_wait:
-                _, _, semaphore, needed, taken = event
-                account = accounts[semaphore]
+            if isinstance(event, Wait):
+                account = accounts[event.semaphore]
                 coming = account.coming
-                while account.count < needed:
+                while account.count < event.amount:
                     if not coming:
                         account.waiter, times.end = core, now
                         yield None
                     elif queue and queue[0][0] < coming[0][0] > now:
                         yield coming[0][0]  # An earlier credit may still be sent.
                     if coming:
-                        account.latest = latest = pop(coming)
+                        account.latest = latest = heapq.heappop(coming)
                         account.count += latest[1]
-                account.count -= taken
+                account.count -= event.taken
                 if account.latest[0] > now:
                     now, _, sender, cause = account.latest
-                    note_stall([position, now, sender, cause])
-            elif kind == is_copy:
+                    times.stalls.fromlist([position, now, sender, cause])
+            elif isinstance(event, Copy):
                 if queue and queue[0][0] < now:
                     yield now
-                _, _, source, _, target, _, size_bytes, sent, received = event
-                peer = target.core if received is None else received.core
-                ends = copy(now, core, peer, size_bytes, source.on_device or target.on_device)
-                if ends is None:
-                    route = self.network.route(core, peer) or ()
-                    self.links.send(now, route, size_bytes, (core, position, event))
-                elif sent is None and received is not None and received.counts_bytes:
-                    note_copy([position, *ends])  # As `_copied` does; most copies come this way.
-                    self._credit(received, (ends[2], size_bytes, core, position))
-                else:
-                    self._copied((core, position, event), *ends)
-            elif kind == events.SIGNAL:
-                arrived = now + self.network.signal_ns(core, event[2].core)
+                self._start(now, core, position, event)
+            elif isinstance(event, Signal):
+                owner = self.record.semaphores[event.semaphore].core
+                arrived = now + self.network.signal_ns(core, owner)
                 times.signals.extend((position, arrived))
-                self._credit(event[2], (arrived, event[3], core, position))
-            elif kind == events.MEET:
+                self._credit(event.semaphore, (arrived, event.amount, core, position))
+            elif isinstance(event, Meet):
                 times.end = now
                 now = yield from self._meet(core, position, event, now)
-            elif kind == events.DELAY:
-                now += event[2]
+            elif isinstance(event, Delay):
+                now += event.duration_ns
                 times.stalls.extend((position, now, core, position))
         times.end = now
 
-    def _meet(self, core: int, position: int, event: tuple[Any, ...], now: float) -> Any:
-        _, site, meeting, follows = event
-        arrivals = self.arrivals.setdefault(meeting, {})
+    def _start(self, now: float, core: int, position: int, copy: Copy) -> None:
+        peer = self.record.receiver(copy)
+        uses_hbm = self.in_hbm[copy.source] or self.in_hbm[copy.target]
+        if ends := self.network.copy(now, core, peer, copy.size_bytes, uses_hbm):
+            self._copied((core, position, copy), *ends)
+        else:
+            route = self.network.route(core, peer) or ()
+            self.links.send(now, route, copy.size_bytes, (core, position, copy))
+
+    def _meet(
+        self, core: int, position: int, meet: Meet, now: float
+    ) -> Generator[None, None, float]:
+        number, follows = meet.meeting, meet.follows
+        meeting, arrivals = self.record.meetings[number], self.arrivals.setdefault(number, {})
         arrivals[core] = now, core, position
         if len(arrivals) < len(meeting.cores):
-            self.waiting.setdefault(meeting, []).append(core)
+            self.waiting.setdefault(number, []).append(core)
             yield None
-        for other in self.waiting.pop(meeting, ()):
+        for other in self.waiting.pop(number, ()):
             heapq.heappush(self.queue, (now, other))
-        last, sender, cause = max(
-            arrivals.values() if follows is None else [arrivals[c] for c in (core, *follows)]
-        )
-        kind = self.record.sites[site].role
-        if follows is not None or meeting not in self.durations:
-            source = follows[0] if follows else None
-            self.durations[meeting] = self.network.meeting_ns(
+        if follows is not None or number not in self.endings:
+            awaited = arrivals if follows is None else (core, *follows)
+            last, sender, cause = max(arrivals[each] for each in awaited)
+            kind, source = self.record.sites[meet.site].role, follows[0] if follows else None
+            duration_ns = self.network.meeting_ns(
                 kind, meeting.cores, meeting.size_bytes, source, core
             )
-        end = last + self.durations[meeting]
+            self.endings[number] = last + duration_ns, sender, cause
+        end, sender, cause = self.endings[number]
         if end > now:
             self.times[core].stalls.extend((position, end, sender, cause))
         return end

@@ -3,36 +3,44 @@
 import bisect
 import functools
 import itertools
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from pallas_lab.primitives import events
-from pallas_lab.results.trace import SCHEMA, SPAN_KINDS, Columns, dtype_of
+from pallas_lab.record.events import Add, Clear, Copy, Free, Load, OnRegion, Signal, Store, Wait
+from pallas_lab.record.run_record import Blocked, Record
+from pallas_lab.results.schema import SPAN_KINDS, TABLES, dtype_of
+from pallas_lab.results.trace import Columns
 from pallas_lab.simulator.python_tuning import without_collection
-from pallas_lab.simulator.record import Record
-from pallas_lab.timing import work
+from pallas_lab.timing import spans, work
 from pallas_lab.timing.catalog import Catalog
 from pallas_lab.timing.hardware import hardware_of
 from pallas_lab.timing.network import Network
 from pallas_lab.timing.replay import replay
 
 _KIND = {name: n for n, name in enumerate(SPAN_KINDS)}
-_ACCESS = {events.READ: 0, events.WRITE: 1, events.CLEAR: 2}
+_ACCESS: dict[type, int] = {Load: 0, Store: 1, Add: 1, Clear: 2, Free: 2}
+_SIGNAL, _DMA, _WAIT = range(3)
 _MARKED = bytes(mark | 1 for mark in range(256))
 Row = tuple[float, ...]
 
 
-def _fours(values: Sequence[float]) -> Iterator[tuple[int, float, float, float]]:
-    return zip(map(int, values[::4]), values[1::4], values[2::4], values[3::4], strict=True)
-
-
 def _columns(table: str, rows: Iterable[Row]) -> Columns:
-    names = SCHEMA[table].split()
+    names = TABLES[table]
     flat = np.fromiter(itertools.chain.from_iterable(rows), np.float64).reshape(-1, len(names))
     return {name: flat[:, n].astype(dtype_of(name)) for n, name in enumerate(names)}
+
+
+def _work_done(record: Record) -> dict[str, float]:
+    flops = [sum(map(work.flops, site.ops)) * site.share for site in record.sites]
+    in_hbm = [buffer.var.space == "hbm" for buffer in record.buffers]
+    events = [event for log in record.cores for event in log.events]
+    copies = (event for event in events if isinstance(event, Copy))
+    return {
+        "flops": sum(flops[event.site] for event in events),
+        "hbm_bytes": sum(c.size_bytes * (in_hbm[c.source] + in_hbm[c.target]) for c in copies),
+    }
 
 
 class Tables:
@@ -57,6 +65,7 @@ class Tables:
             "peak_flops": chip.core_tflops * 1e12 * generation.cores_per_device,
             "peak_hbm_bytes": chip.hbm_gb_s * 1e9 / generation.devices_per_chip,
             "dma_latency_ns": chip.dma_latency_ns,
+            **_work_done(record),
         }
         self.catalog["blocked"] = [
             {
@@ -72,27 +81,14 @@ class Tables:
 
     @without_collection()
     def columns(self, table: str) -> Columns:
-        if table == "dmas":
-            return self._dma_columns()
-        rows = getattr(self, f"_{table}")
-        lanes = map(rows, range(len(self._times)))
-        columns = _columns(table, itertools.chain.from_iterable(lanes))
-        if table == "semaphores":
-            _count(columns)
-        elif table == "spans":
-            self._total()
-        return columns
-
-    def _total(self) -> None:
-        flops = [sum(map(work.flops, site.ops)) * site.share for site in self._record.sites]
-        totals = self.catalog["totals"] = self.catalog["totals"] | {"flops": 0, "hbm_bytes": 0}
-        for lane in self._record.lanes:
-            for event in lane.events:
-                totals["flops"] += flops[event[1]]
-                if event[0] == events.COPY:
-                    totals["hbm_bytes"] += event[6] * (
-                        (event[2].var.space == "hbm") + (event[4].var.space == "hbm")
-                    )
+        rows = {
+            "dmas": self._dmas,
+            "semaphores": self._semaphores,
+            "accesses": self._accesses,
+            "spans": self._spans,
+        }[table]
+        columns = _columns(table, itertools.chain.from_iterable(map(rows, range(len(self._times)))))
+        return _counted(columns) if table == "semaphores" else columns
 
     @functools.cached_property
     def _critical(self) -> list[bytearray]:
@@ -114,227 +110,84 @@ class Tables:
             limit = position - 1
         return marks
 
-    def _dma_columns(self) -> Columns:
-        """Built a column at a time, which keeps the loops over a million copies out of Python."""
-        names, at, critical = self._names, [], []
-        copies: list[tuple[Any, ...]] = []
-        timed = [np.frombuffer(times.copies).reshape(-1, 4) for times in self._times]
-        for core, rows in enumerate(timed):
-            positions = rows[:, 0].astype(np.intp)
-            copies += map(self._record.lanes[core].events.__getitem__, positions.tolist())
-            at.append(np.frombuffer(self._times[core].at)[positions])
-            critical.append(np.frombuffer(self._critical[core], np.uint8)[positions] >> 1)
-        lanes = np.repeat(np.arange(len(timed)), list(map(len, timed)))
-        peers = [(copy[4] if copy[8] is None else copy[8]).core for copy in copies]
-
-        def numbered(numbering: Any, field: int) -> list[int]:
-            return list(map(numbering.__getitem__, map(operator.itemgetter(field), copies)))
-
-        routes = [
-            -1 if core == peer else names.routes[self._route(core, peer)]
-            for core, peer in zip(lanes.tolist(), peers, strict=True)
-        ]
-        event, *moments = np.concatenate(timed).T
-        values = [
-            *(lanes, event, [copy[1] for copy in copies], peers),
-            *(numbered(names.buffers, 2), numbered(names.regions, 3)),
-            *(numbered(names.buffers, 4), numbered(names.regions, 5)),
-            *(numbered(names.semaphores, 7), numbered(names.semaphores, 8)),
-            *(routes, np.concatenate(critical), [copy[6] for copy in copies]),
-            *(np.concatenate(at), *moments),
-        ]
-        named = zip(SCHEMA["dmas"].split(), values, strict=True)
-        return {name: np.array(column, dtype_of(name)) for name, column in named}
+    def _dmas(self, core: int) -> Iterator[Row]:
+        happened, times, names = self._record.cores[core].events, self._times[core], self._names
+        buffers, regions, semaphores = names.buffers, names.regions, names.semaphores
+        critical, receiver = self._critical[core], self._record.receiver
+        for position, transfer, sent, end in times.each_copy():
+            copy = happened[position]
+            assert isinstance(copy, Copy)
+            peer = receiver(copy)
+            route = -1 if core == peer else names.routes[self._route(core, peer)]
+            yield (
+                core, position, copy.site, peer,
+                buffers[copy.source], regions[copy.source_region],
+                buffers[copy.target], regions[copy.target_region],
+                semaphores[copy.sent], semaphores[copy.received],
+                route, critical[position] >> 1, copy.size_bytes,
+                times.at[position], transfer, sent, end,
+            )  # fmt: skip
 
     def _semaphores(self, core: int) -> Iterator[Row]:
-        """Until `_count` has run, `value` is the change that the row makes."""
-        happened, times, number = (
-            self._record.lanes[core].events,
-            self._times[core],
-            self._names.semaphores,
-        )
-        at = times.at
-        for position, arrived in zip(
-            map(int, times.signals[::2]), times.signals[1::2], strict=True
-        ):
-            _, site, semaphore, amount = happened[position]
-            yield core, position, site, number[semaphore], 0, amount, amount, at[position], arrived
-        for position, _, *ends in _fours(times.copies):
+        """Until `_counted` has run, `value` is the change that the row makes."""
+        happened, times = self._record.cores[core].events, self._times[core]
+        number, at = self._names.semaphores, times.at
+        signalled = zip(map(int, times.signals[::2]), times.signals[1::2], strict=True)
+        arrivals = [(position, end, end) for position, end in signalled]
+        arrivals += [(position, sent, end) for position, _, sent, end in times.each_copy()]
+        for position, sent, arrived in arrivals:
             event = happened[position]
-            for semaphore, end in zip(event[7:], ends, strict=True):
-                if semaphore is not None:
-                    yield (
-                        core,
-                        position,
-                        event[1],
-                        number[semaphore],
-                        1,
-                        semaphore.credit(event[6]),
-                        semaphore.credit(event[6]),
-                        at[position],
-                        end,
-                    )
-        released = {position: end for position, end, _, _ in _fours(times.stalls)}
+            operation = _SIGNAL if isinstance(event, Signal) else _DMA
+            end = sent if isinstance(event, Copy) and event.sent is not None else arrived
+            for semaphore, amount in self._record.credits(event):
+                where = core, position, event.site, number[semaphore]
+                yield *where, operation, amount, amount, at[position], end
+                end = arrived
+        released = {position: end for position, end, _, _ in times.each_stall()}
         for position, (event, start) in enumerate(zip(happened, at, strict=False)):
-            if event[0] == events.WAIT:
-                end = released.get(position, start)
-                yield (
-                    core,
-                    position,
-                    event[1],
-                    number[event[2]],
-                    2,
-                    event[3] or event[4],
-                    -event[4],
-                    start,
-                    end,
+            if isinstance(event, Wait):
+                where, end = (
+                    (core, position, event.site, number[event.semaphore]),
+                    released.get(position, start),
                 )
+                amounts = event.amount or event.taken, -event.taken
+                yield *where, _WAIT, *amounts, start, end
 
     def _accesses(self, core: int) -> Iterator[Row]:
-        names, timed = (
-            self._names,
-            zip(self._record.lanes[core].events, self._times[core].at, strict=False),
-        )
+        names = self._names
+        timed = zip(self._record.cores[core].events, self._times[core].at, strict=False)
         for position, (event, at) in enumerate(timed):
-            if event[0] in _ACCESS:
-                yield (
-                    core,
-                    position,
-                    event[1],
-                    names.buffers[event[2]],
-                    names.regions[event[3]],
-                    _ACCESS[event[0]],
-                    at,
-                )
+            if isinstance(event, OnRegion):
+                part = names.buffers[event.buffer], names.regions[event.region]
+                yield core, position, event.site, *part, _ACCESS[type(event)], at
 
     def _spans(self, core: int) -> Iterator[Row]:
-        yield from self._activity(core)
-        yield from self._structure(core)
-
-    def _activity(self, core: int) -> Iterator[Row]:
-        """Compute, merged while it stays on one line, and stalls."""
-        happened, times, sites = (
-            self._record.lanes[core].events,
-            self._times[core],
-            self._record.sites,
+        record, times, labels = self._record, self._times[core], self._names.labels
+        found = itertools.chain(
+            spans.activity(record, core, times, self._costs, self._critical[core]),
+            self._blocked(core),
+            spans.structure(record, core, times, self._costs),
         )
-        stalls = {
-            position: (end, int(sender), int(cause))
-            for position, end, sender, cause in _fours(times.stalls)
-        }
-        lines = [site.frames[:1] if site.ops else None for site in sites]
-        critical, labels = self._critical[core], self._names.labels
-        start, owner = 0.0, -1
-        for position, (event, at) in enumerate(zip(happened, times.at, strict=False)):
-            line = lines[event[1]]
-            if owner < 0 or (line is not None and lines[happened[owner][1]] is None):
-                owner = position
-            elif line is not None and line != lines[happened[owner][1]]:
-                end = at - self._costs[event[1]]
-                yield core, owner, happened[owner][1], 0, -1, critical[owner] & 1, start, end
-                start, owner = end, position
-            if position in stalls:
-                end, sender, cause = stalls[position]
-                if at > start:
-                    yield core, owner, happened[owner][1], 0, -1, critical[owner] & 1, start, at
-                kind, label = self._stall(core, event, sender, cause)
-                yield (
-                    core,
-                    position,
-                    event[1],
-                    _KIND[kind],
-                    labels[label],
-                    critical[position] >> 1,
-                    at,
-                    end,
-                )
-                start, owner = end, -1
-        if owner >= 0 and times.end > start:
-            yield core, owner, happened[owner][1], 0, -1, critical[owner] & 1, start, times.end
-        for one in self._record.blocked:
-            if one.at.core == core:
-                label = (
-                    one.semaphore.name if one.semaphore else sites[one.site].name.replace("_", " ")
-                )
-                yield (
-                    core,
-                    one.at.position,
-                    one.site,
-                    _KIND["blocked"],
-                    labels[label],
-                    0,
-                    times.end,
-                    self._end * 1.1 + 1,
-                )
+        for event, site, kind, label, *rest in found:
+            yield core, event, site, _KIND[kind], labels[label], *rest
 
-    def _stall(
-        self, core: int, event: tuple[Any, ...], sender: int, cause: int
-    ) -> tuple[str, str | None]:
-        site = self._record.sites[event[1]]
-        if event[0] == events.DELAY:
-            return "delay", None
-        if event[0] == events.MEET:
-            return (
-                ("collective", site.role)
-                if site.role
-                else ("peer wait", site.name.replace("_", " "))
-            )
-        ended_by = self._record.lanes[sender].events[cause]
-        local = sender == core and ended_by[0] == events.COPY and not ended_by[7]
-        return "dma wait" if local else "peer wait", event[2].name
+    @functools.cached_property
+    def _blocked_by_core(self) -> dict[int, Blocked]:
+        return {one.at.core: one for one in self._record.blocked}
 
-    def _structure(self, core: int) -> Iterator[Row]:
-        """Kernels, grid steps, named scopes and prints."""
-        times, sites, labels = self._times[core], self._record.sites, self._names.labels
-        opened: dict[Any, Row] = {}
-        scopes: tuple[str, ...] = ()
-
-        def begin(key: Any, kind: str, label: str, position: int, site: int, at: float) -> None:
-            opened[key] = core, position, site, _KIND[kind], labels[label], 0, at
-
-        for position, (event, at) in enumerate(
-            zip(self._record.lanes[core].events, times.at, strict=False)
-        ):
-            kind, site = event[:2]
-            if sites[site].scopes != scopes or kind in (events.STEP, events.ENTER, events.EXIT):
-                began, inner = at - self._costs[site], sites[site].scopes
-                kept = sum(
-                    1
-                    for _ in itertools.takewhile(
-                        lambda p: p[0] == p[1], zip(scopes, inner, strict=False)
-                    )
-                )
-                ending: list[Any] = [*range(kept, len(scopes))]
-                ending += {events.STEP: ["step"], events.EXIT: ["step", "kernel"]}.get(kind, [])
-                for key in ending:
-                    if key in opened:
-                        yield *opened.pop(key), began
-                for depth in range(kept, len(inner)):
-                    begin(depth, "scope", "/".join(inner[: depth + 1]), position, site, began)
-                scopes = inner
-                if kind == events.STEP:
-                    begin(
-                        "step", "step", f"({', '.join(map(str, event[2]))})", position, site, began
-                    )
-                elif kind == events.ENTER:
-                    begin(
-                        "kernel",
-                        "kernel",
-                        self.catalog["sites"][site]["kernel"],
-                        position,
-                        site,
-                        began,
-                    )
-            if kind == events.NOTE:
-                yield core, position, site, _KIND["print"], labels[event[2]], 0, at, at
-        for row in opened.values():
-            yield *row, times.end
+    def _blocked(self, core: int) -> Iterator[spans.Span]:
+        if one := self._blocked_by_core.get(core):
+            label = self._record.sites[one.site].name.replace("_", " ")
+            if one.semaphore is not None:
+                label = self._record.semaphores[one.semaphore].name
+            times = self._times[core].end, self._end * 1.1 + 1
+            yield spans.Span(one.at.position, one.site, "blocked", label, 0, *times)
 
 
-def _count(columns: Columns) -> None:
-    """Sorts the rows by semaphore and time, and turns their changes into counts."""
+def _counted(columns: Columns) -> Columns:
+    """The rows by semaphore and time, with their changes turned into counts."""
     order = np.lexsort((columns["operation"], columns["end_ns"], columns["semaphore"]))
-    columns.update({name: values[order] for name, values in columns.items()})
+    columns = {name: values[order] for name, values in columns.items()}
     totals = np.cumsum(columns["value"])
     firsts = np.searchsorted(columns["semaphore"], columns["semaphore"])
-    columns["value"] = totals - (totals - columns["value"])[firsts]
+    return columns | {"value": totals - (totals - columns["value"])[firsts]}

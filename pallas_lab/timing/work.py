@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 
 from pallas_lab.primitives import mxu
-from pallas_lab.primitives.events import Site
 from pallas_lab.program.ir import Op, Var, bits
+from pallas_lab.record.sites import Site
 from pallas_lab.timing.hardware import Hardware, hardware_of
 from pallas_lab.topology import Topology
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from jax.experimental.pallas.ops.tpu import all_gather
 from jax.sharding import PartitionSpec as P
@@ -62,3 +63,15 @@ def test_jaxs_all_gather_is_right_but_relies_on_dma_order():
     assert ordered.findings == [] and (ordered.outputs == x).all()
     assert set(kinds(unordered)) == {"race"}
     assert all("fifo" in finding.hint for finding in unordered.findings)
+
+
+@pytest.mark.parametrize("name", case_names("correct", "faulty", "production", "speed"))
+def test_the_fast_paths_change_nothing(name):
+    fn, args, topology = built(name)
+    traced = trace(fn, args, topology)
+    fast, plain = (execute(traced, Options(), plain=plain) for plain in (False, True))
+    assert str(fast.findings) == str(plain.findings)
+    for got, want in zip(*map(jax.tree.leaves, (fast.outputs, plain.outputs)), strict=True):
+        # NumPy and XLA add in different orders, and a narrow output may then round the other way.
+        tolerance = 0 if got.dtype.kind in "iub" else 1e-4 if got.itemsize > 2 else 2e-2
+        np.testing.assert_allclose(got.astype(float), want.astype(float), tolerance, tolerance)

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import random
 
@@ -7,7 +8,8 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-import pallas_lab as lab
+from pallas_lab.dispatch.simulation import Options, execute
+from pallas_lab.frontend.tracing.tracer import trace
 from tests.building import DMA, REGULAR, SMEM, TILE, kinds, ring, sharded
 from tests.checks import oracle
 
@@ -68,9 +70,10 @@ def table_of(programs):
 
 def test_races_agree_with_every_interleaving():
     rng, racy, free, false_alarms = random.Random(0), 0, 0, []
+    traced = trace(function(), [table_of([])])
     for _ in range(1500):
         programs = oracle.generate(rng)
-        found = kinds(lab.simulate(function(), table_of(programs)))
+        found = kinds(execute(dataclasses.replace(traced, args=(table_of(programs),)), Options()))
         assert set(found) <= {"race"}, (programs, found)
         if oracle.has_race(programs):
             racy += 1

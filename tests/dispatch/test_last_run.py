@@ -7,7 +7,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
-from pallas_lab.checks import verdict
+from pallas_lab.checks import evidence
 from tests.building import DMA, HBM, SMEM, TILE, kinds, normal, simulated
 
 
@@ -31,7 +31,7 @@ def run(slot, seed=0):
 def test_new_values_are_computed_without_a_new_analysis(monkeypatch):
     first = run(1)
     first.trace.dmas["size_bytes"] = 0
-    monkeypatch.setattr(verdict, "Ordering", None)
+    monkeypatch.setattr(evidence, "Ordering", None)
     second = run(1, seed=1)
     np.testing.assert_array_equal(second.outputs, normal(8, 128, seed=1))
     assert second.ok and second.trace.dmas["size_bytes"].max() == 4096

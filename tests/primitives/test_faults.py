@@ -8,7 +8,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
 from pallas_lab.frontend.conversion import converter
-from pallas_lab.primitives import emitter, generator
+from pallas_lab.primitives import emitter, random_bits
 from tests.building import TILE, kinds, normal
 
 
@@ -19,19 +19,19 @@ def fail(*_):
 @pytest.mark.parametrize("stage", ["converting", "generating", "running"])
 def test_a_rule_that_crashes(stage, monkeypatch):
     def kernel(x, out):
-        pltpu.prng_seed(len(stage))
         out[...] = x[...] + pltpu.prng_random_bits((8, 128))
 
     if stage == "running":
-        monkeypatch.setattr(generator.Generator, "bits", fail)
+        monkeypatch.setattr(random_bits.Generator, "__init__", fail)
     else:
         rules = converter.RULES if stage == "converting" else emitter.RULES
         monkeypatch.setitem(rules, "prng_random_bits", fail)
-    run = lab.simulate(pl.pallas_call(kernel, TILE), normal(8, 128))
+    run = lab.simulate(pl.pallas_call(kernel, TILE, name=stage), normal(8, 128))
     assert kinds(run) == ["internal-error"] and run.outputs is None
     assert "prng_random_bits (KeyError: 'unforeseen')" in run.findings[0].message
     assert "prng_random_bits" in run.findings[0].locations[0].source
     assert len(run.trace.dmas) == 1
+    assert stage != "running" or "draw_bits(core, " in run.findings[0].message
 
 
 def test_an_error_in_the_authors_callback_passes_through():

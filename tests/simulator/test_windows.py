@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from pallas_lab.program.ir import Var
+from pallas_lab.record.regions import positions
 from pallas_lab.simulator import windows
+from pallas_lab.simulator.buffers import Buffer
 
 
 def random_steps(rng, shape):
@@ -45,12 +47,13 @@ def test_a_strided_view_agrees_with_one_that_lists_its_elements(seed):
         places = windows._address(var, steps), windows._address(var, steps, np.True_)
         strided += places[0].strided is not None
         data = rng.standard_normal(var.shape).astype(var.dtype)
-        quick, listed = (windows.Window(data.copy(), place) for place in places)
-        assert quick.region == listed.region
+        quick, listed = (windows.Window(Buffer(0, 0, var, 0, var.scope), at) for at in places)
+        quick.buffer.data, listed.buffer.data = data, data.copy()
+        np.testing.assert_array_equal(*(positions(w.region, var.shape) for w in (quick, listed)))
         np.testing.assert_array_equal(quick.read(), listed.read())
         value = rng.integers(0, 100, quick.shape).astype(quick.dtype)
         quick.write(value), listed.write(value)
-        assert quick._data.tobytes() == listed._data.tobytes()
+        assert quick.buffer.data.tobytes() == listed.buffer.data.tobytes()
     assert strided > 40
 
 

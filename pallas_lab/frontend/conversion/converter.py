@@ -11,7 +11,7 @@ import numpy as np
 from pallas_lab.errors import Crash, PallasLabError
 from pallas_lab.frontend.private_jax import jax_core, key_implementation, source_info_util
 from pallas_lab.frontend.tracing import ref_names, sources
-from pallas_lab.program.ir import Block, Op, Var, constant
+from pallas_lab.program.ir import Block, CoreAxis, Op, Var, constant
 from pallas_lab.topology import Topology
 
 Rule = Callable[["Converter", Any, list[Var]], Sequence[Var]]
@@ -91,7 +91,7 @@ class KernelScope:
     step: Sequence[Var] = ()
     extent: Sequence[Var] = ()
     named_steps: dict[Any, Var] = dataclasses.field(default_factory=dict)
-    core_axis: Any = None
+    core_axes: dict[Any, CoreAxis] = dataclasses.field(default_factory=dict)
     collective_id: int | None = None
     generator: Var = dataclasses.field(default_factory=lambda: Var((), None))
     mxu: Var = dataclasses.field(default_factory=lambda: Var((), None))

@@ -16,8 +16,10 @@ from pallas_lab.frontend.tracing.tracer import kernel_name
 from pallas_lab.program.ir import (
     Block,
     Body,
+    CoreAxis,
     CoreKind,
     Kernel,
+    Op,
     Operand,
     Tiling,
     Var,
@@ -52,6 +54,10 @@ def _core_axis(at: Converter, mesh: Any) -> tuple[Any, int]:
     return axis, count
 
 
+def _leaves_device(op: Op) -> bool:
+    return any(not isinstance(a, CoreAxis) for axes in op.params.get("peer", ()) for a in axes)
+
+
 def _needs_barrier(body: Block, options: Any) -> bool:
     ops = list(body.walk())
     if getattr(options, "skip_device_barrier", False):
@@ -60,7 +66,7 @@ def _needs_barrier(body: Block, options: Any) -> bool:
         has_own = any(op.name == "barrier_semaphore" for op in ops)
         if has_own or not getattr(options, "allow_collective_id_without_custom_barrier", False):
             return False
-    return any(any(op.params.get("peer", ())) for op in ops if op.compute is None)
+    return any(_leaves_device(op) for op in ops if op.compute is None)
 
 
 def _tiling(at: Converter, mapping: Any, array: Var, args: list[Var]) -> Tiling:
@@ -197,7 +203,9 @@ def _on_cores(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     axis, count = [_core_axis(at, mesh) for mesh in meshes][0]  # noqa: RUF015
     jaxpr = params["jaxprs"][0] if "jaxprs" in params else params["jaxpr"]
     core, grid = Var((), constant(0).dtype), (constant(count),)
-    scope = KernelScope([core], grid, {axis: core}, axis, getattr(options, "collective_id", None))
+    scope = KernelScope(
+        [core], grid, {axis: core}, {axis: CoreAxis.NUMBER}, getattr(options, "collective_id", None)
+    )
     refs = [*map(_inside, args[: len(jaxpr.constvars)]), *named_inputs(jaxpr)]
     arrays = [*args, *at.results(equation)]
     aliases = {len(args) + out: n for n, out in params.get("input_output_aliases", {}).items()}
@@ -210,17 +218,9 @@ def _on_cores(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
         operands.append(Operand(refs[n], array, n >= len(args), None, aliases.get(n)))
     inside.inline(jaxpr, binders)
     scratch, barrier = tuple(refs[len(arrays) :]), _needs_barrier(body, options)
-    extent, name = (Var((), core.dtype),), kernel_name(equation)
+    bodies = (Body(CoreKind.TENSOR, body, (count,), (core,)),)
     kernel = Kernel(
-        name,
-        (Body(CoreKind.TENSOR, body, (count,)),),
-        tuple(operands),
-        scratch,
-        grid,
-        (core,),
-        extent,
-        (0,),
-        barrier,
+        kernel_name(equation), bodies, tuple(operands), scratch, (), (), (), (), barrier
     )
     return _add(at, equation, kernel, jaxpr)
 

@@ -97,4 +97,5 @@ def _collective(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     if at.kernel is not None or not all(axis in dict(at.axes) for axis in axes):
         raise UnsupportedError(f"{name} along {axes} here")
     params |= {"kind": _SAME_AS.get(name, name), "axes": axes}
+    params["senders"] = {target: source for source, target in params.get("perm", ())}
     return at.add("collective", args, at.results(equation), params=params)

@@ -18,7 +18,7 @@ from pallas_lab.frontend.conversion.converter import (
 from pallas_lab.frontend.conversion.value_rules import expand
 from pallas_lab.frontend.private_jax import state_types
 from pallas_lab.frontend.tracing import sources
-from pallas_lab.program.ir import Block, Var, View, Window, constant
+from pallas_lab.program.ir import Block, CoreAxis, Var, View, Window, constant
 
 _STATIC_STEPS = {
     "ReshapeTransform": ("reshape", "shape"),
@@ -141,19 +141,16 @@ def _add_update(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
 
 
 def _peer(at: Converter, device_id: Any, id_type: Any, core: Any = None) -> tuple[list[Var], Any]:
-    """The indices in a device id, and the mesh axes that each one counts along.
-
-    The axes are a tuple of names, or None for the core.
-    """
+    """The indices in a device id, and the mesh axes that each one counts along."""
     names = tuple(name for name, _ in at.axes)
-    core_axis = at.kernel.core_axis if at.kernel else None
+    core_axes = at.kernel.core_axes if at.kernel else {}
     parts: list[tuple[Any, Any]] = []
     if isinstance(device_id, dict):
         for key, index in device_id.items():
             axes = key if isinstance(key, tuple) else (key,)
-            if axes != (core_axis,) and not set(axes) <= set(names):
+            if not set(axes) <= {*names, *core_axes}:
                 raise UnsupportedError(f"a device id along {key!r}, which is no axis of the mesh")
-            parts.append((None if axes == (core_axis,) else axes, index))
+            parts.append((tuple(core_axes.get(axis, axis) for axis in axes), index))
     elif device_id is not None and id_type.name == "LOGICAL":
         parts.append((names, device_id))
     elif device_id is not None:
@@ -164,7 +161,7 @@ def _peer(at: Converter, device_id: Any, id_type: Any, core: Any = None) -> tupl
             }
         parts += [((name,), index) for name, index in zip(names, indices, strict=True)]
     if core is not None:
-        parts.append((None, core))
+        parts.append(((CoreAxis.NUMBER,), core))
     return [_operand(index) for _, index in parts], {"peer": tuple(axes for axes, _ in parts)}
 
 
@@ -242,9 +239,9 @@ def _run_scoped(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     jaxpr = equation.params["jaxpr"]
     refs = named_inputs(jaxpr)
     for ref in refs:
-        at.add("allocate", [], [ref])
+        at.add("allocate", [], [ref], params={"scoped": True})
     outputs = at.inline(jaxpr, [*args, *refs])
-    at.add("release", [], [], params={"refs": refs})
+    at.add("release", [], [], params={"refs": refs, "scoped": True})
     return outputs
 
 

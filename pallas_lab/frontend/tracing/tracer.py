@@ -55,6 +55,11 @@ class Traced:
     name: str
     derived: dict[Hashable, Any]
     compiler_options: dict[str, Any]
+    x64: bool = dataclasses.field(default_factory=lambda: jax.enable_x64.value)
+
+    def value_settings(self) -> contextlib.AbstractContextManager[Any]:
+        """Those under which it was traced, for running it later or in another thread."""
+        return jax.enable_x64(self.x64)
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:

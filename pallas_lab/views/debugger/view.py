@@ -11,6 +11,7 @@ from pallas_lab.errors import PallasLabError
 from pallas_lab.results import trace
 from pallas_lab.results.run import Run
 from pallas_lab.results.saving import finding_values
+from pallas_lab.results.schema import SPAN_KINDS
 from pallas_lab.views.debugger import findings
 from pallas_lab.views.debugger.listings import listings
 from pallas_lab.views.debugger.values import Sampler, real
@@ -144,7 +145,7 @@ class Debugger(View):
             "findings": self._findings,
             "verdict": self._summary.verdict,
             "figures": self._summary.rows(),
-            "span_kinds": trace.SPAN_KINDS,
+            "span_kinds": SPAN_KINDS,
         }
 
     def _content(self, most_rows: int, value_bytes: float = _VALUE_BYTES) -> Payload:

@@ -1,5 +1,8 @@
-/** What `pallas_lab/views/debugger/view.py` sends. `pallas_lab/results/trace.py` describes the trace. */
-import type { Chips, Column } from "../kit";
+/** What `pallas_lab/views/debugger/view.py` sends. `pallas_lab/results/schema.py` describes the trace. */
+import type { Column } from "../kit";
+import type { Catalog, Tables } from "./schema";
+
+export type { Buffer, Tables } from "./schema";
 
 export interface Moment {
   lane: number;
@@ -28,16 +31,7 @@ export interface Finding {
   waits: Wait[];
 }
 
-export interface Buffer {
-  name: string;
-  lane: number;
-  space: string;
-  shape: number[];
-  dtype: string;
-  given?: boolean;
-}
-
-export interface Data {
+export interface Data extends Omit<Catalog, "files"> {
   name: string;
   target: string;
   finished: boolean;
@@ -51,28 +45,9 @@ export interface Data {
   figures: [string, string][];
   findings: Finding[];
   span_kinds: string[];
-  topology: Chips & { name: string; slices: number };
-  lanes: { name: string; device_name: string; device: number; index: number; chip: number; end_ns: number }[];
-  sites: { name: string; role: string; kernel: string; frames: [number, number][] }[];
   files: { label: string; lines: [number, [style: string, text: string][]][] }[];
-  buffers: Buffer[];
-  semaphores: { name: string; lane: number; kind: string }[];
-  regions: number[][];
-  routes: number[][];
-  labels: string[];
-  blocked: { lane: number; site: number; semaphore: number; held: number; needed: number; start_ns: number }[];
-  totals: { end_ns: number };
 }
 
-type Table<Names extends string> = Record<Names | "lane" | "event" | "site" | "start_ns", Column>;
-type Ends = `${"source" | "target"}_${"buffer" | "region"}` | `${"send" | "receive"}_semaphore`;
-
-export interface Tables {
-  dmas: Table<Ends | "peer" | "route" | "critical" | "size_bytes" | "transfer_ns" | "sent_ns" | "end_ns">;
-  semaphores: Table<"semaphore" | "operation" | "amount" | "value" | "end_ns">;
-  accesses: Table<"buffer" | "region" | "operation">;
-  spans: Table<"kind" | "label" | "critical" | "end_ns">;
-}
 
 export const [SIGNAL, CREDIT, WAIT] = [0, 1, 2];
 export const [READ, WRITE, CLEAR] = [0, 1, 2];

@@ -1,25 +1,8 @@
-"""The events that a core records. Each is a tuple that begins with its kind and its site.
-
-A region is a flat tuple of a start and a stop for each dimension of the buffer, or `Cells`.
-"""
+"""The places in a program at which things are recorded."""
 
 import dataclasses
 
-from pallas_lab.program.ir import Frame, Op
-
-READ = 0  # buffer, region
-WRITE = 1  # buffer, region
-WORK = 2  # nothing more: it carries the time of the arithmetic before it
-CLEAR = 3  # buffer, region: a pipeline slot holds garbage again, or a scope has ended
-STEP = 4  # grid indices
-COPY = 5  # source, its region, target, its region, bytes, send and receive semaphores
-WAIT = 6  # semaphore, amount, amount taken off
-SIGNAL = 7  # semaphore, amount
-MEET = 8  # meeting, the cores that this one waited for (None: all of them)
-ENTER = 9  # call
-EXIT = 10  # call
-NOTE = 11  # text
-DELAY = 12  # nanoseconds
+from pallas_lab.program.ir import CoreKind, Frame, Op
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -35,6 +18,7 @@ class Site:
       segment: Equal for sites in one run of straight-line code.
       unroll: How many copies of this code the compiler makes.
       share: The part of `ops` that each device does.
+      core_kind: The kind of core that runs it.
     """
 
     name: str
@@ -47,3 +31,12 @@ class Site:
     segment: int = -1
     unroll: int = 1
     share: float = 1.0
+    core_kind: CoreKind = CoreKind.TENSOR
+
+
+@dataclasses.dataclass(frozen=True)
+class Branch:
+    """A block that may or may not run: one side of a condition, or the body of a loop or kernel."""
+
+    op: Op
+    index: int

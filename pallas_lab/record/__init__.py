@@ -1,0 +1,1 @@
+"""What a run leaves for the checks and the timing: plain, typed data."""
