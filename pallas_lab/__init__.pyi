@@ -19,6 +19,7 @@ from .dispatch.sweeping import sweep as sweep
 from .dispatch.verifying import verify as verify
 from .errors import KernelError as KernelError
 from .errors import PallasLabError as PallasLabError
+from .launch.fetching import fetch as fetch
 from .primitives.custom import register_primitive as register_primitive
 from .results.finding import Finding as Finding
 from .results.run import Run as Run

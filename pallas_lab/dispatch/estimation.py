@@ -30,10 +30,11 @@ def estimate(
     *args: Any,
     topology: Topology | str | None = None,
     compiler: bool | None = None,
+    races: bool = False,
     max_steps: int = 2_000_000,
     max_events: int = 10_000_000,
 ) -> Run:
-    """Estimates the time of `fn(*args)` at any size. It computes no outputs and finds no races.
+    """Estimates the time of `fn(*args)` at any size. It computes no outputs.
 
     Args:
       fn: An unmodified JAX function.
@@ -42,6 +43,7 @@ def estimate(
       topology: As for `simulate`.
       compiler: Take compute times from the TPU compiler's schedule, and report what it rejects.
         By default, if libtpu is installed.
+      races: Also make the checks of ordering, which need no values.
       max_steps: As for `simulate`.
       max_events: As for `simulate`.
     """
@@ -62,7 +64,11 @@ def estimate(
         return cycles
 
     run = execute(
-        traced, options, arithmetic=False, accesses=False, refine=refine if use_compiler else None
+        traced,
+        options,
+        arithmetic=False,
+        accesses=bool(races),
+        refine=refine if use_compiler else None,
     )
     run.findings[:0] = rejections
     return run

@@ -13,9 +13,11 @@ from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import is_key, plain_value
 from pallas_lab.frontend.conversion.to_program import convert
 from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
+from pallas_lab.linter.rules import quick_errors
 from pallas_lab.primitives import custom
 from pallas_lab.primitives.generation import generate
 from pallas_lab.program.ir import Block, Program, Var
+from pallas_lab.results.finding import Finding
 from pallas_lab.simulator.code import ProgramCode
 from pallas_lab.simulator.conditions import Mode
 from pallas_lab.simulator.python_tuning import has_only_small_matmuls
@@ -28,10 +30,12 @@ from pallas_lab.topology import Topology
 class Prepared:
     """Attributes:
     peak_bytes: Roughly the memory that a run needs.
+    lint_warnings: What the compiler would reject, as far as that needs no lowering.
     """
 
     code: ProgramCode
     peak_bytes: int
+    lint_warnings: list[Finding]
     topology: Topology
 
     @functools.cached_property
@@ -69,6 +73,11 @@ def _peak_bytes(block: Block, code: ProgramCode) -> int:
     )
 
 
+def as_warnings(rejections: list[Finding]) -> list[Finding]:
+    """A kernel that the compiler would reject can still be simulated, and its run be `ok`."""
+    return [dataclasses.replace(finding, severity="warning") for finding in rejections]
+
+
 def program_of(traced: Traced) -> Program:
     key = "simulated program", frozenset(custom.REGISTERED)
     if key not in traced.derived:
@@ -83,7 +92,9 @@ def prepare(traced: Traced, mode: Mode) -> Prepared:
     key = "prepared", mode, program_of(traced)
     if key not in traced.derived:
         code = generate(program_of(traced), mode)
-        traced.derived[key] = Prepared(code, _peak_bytes(code.program.main, code), traced.topology)
+        rejections = quick_errors(code.program, traced.topology, traced.compiler_options)
+        peak_bytes = _peak_bytes(code.program.main, code)
+        traced.derived[key] = Prepared(code, peak_bytes, as_warnings(rejections), traced.topology)
     prepared = traced.derived[key]
     if prepared.peak_bytes > 1 << 26 and prepared.peak_bytes > (free := free_bytes()):
         raise PallasLabError(

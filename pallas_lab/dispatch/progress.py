@@ -15,7 +15,7 @@ class Progress:
         if self._bar is None:
             if time.monotonic() - self._began < _PATIENCE_SECONDS:
                 return
-            from tqdm.auto import tqdm
+            from tqdm import tqdm  # A widget would not survive reopening the notebook.
 
             self._bar = tqdm(
                 desc=f"Simulating {self._name}",

@@ -1,14 +1,14 @@
 """`lab.simulate`, and the run of the simulator that the other entry points share."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pallas_lab.checks import strays
+from pallas_lab.checks import coverage, strays
 from pallas_lab.checks.evidence import Evidence
 from pallas_lab.checks.verdict import judge
 from pallas_lab.dispatch import self_test
+from pallas_lab.dispatch.inspecting import Inspector
 from pallas_lab.dispatch.last_run import last_run, signature
 from pallas_lab.dispatch.preparing import results
 from pallas_lab.dispatch.replaying import Replay
@@ -18,7 +18,6 @@ from pallas_lab.program.ir import Op
 from pallas_lab.record.sites import Site
 from pallas_lab.results.run import Run
 from pallas_lab.results.trace import Trace
-from pallas_lab.simulator.capture import capture
 from pallas_lab.simulator.conditions import Conditions, Limits, Mode
 from pallas_lab.simulator.python_tuning import without_collection
 from pallas_lab.timing.catalog import describe_code
@@ -125,17 +124,20 @@ def _execute(
     timeline = known or Trace(tables)
     if may_repeat and not findings:
         last_run.keep(prepared, events, timeline)
-    values = functools.partial(capture, lambda listener: replay(listener=listener))
+    inspector = Inspector(replay, record) if arithmetic else None
     return Run(
         traced.name,
         "simulator" if arithmetic else "estimate",
         topology.name,
         outputs,
-        findings,
+        findings + prepared.lint_warnings,
         timeline._twin(),
         finished=finished,
-        values=values if arithmetic else None,
+        values=inspector.event_values if inspector else None,
         live=arithmetic,
+        never_ran=coverage.never_ran(record),
+        races_checked=accesses,
+        inspector=inspector,
     )
 
 

@@ -55,6 +55,7 @@ class Finding:
       devices: Names of the devices on which it happens, such as `x=2`.
       locations: The lines involved, the likeliest cause first.
       details: JSON data for the views.
+      allowed: The author has accepted it. It stays listed, and does not count against `ok`.
     """
 
     kind: str
@@ -64,10 +65,17 @@ class Finding:
     devices: tuple[str, ...] = ()
     locations: tuple[Location, ...] = ()
     details: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    allowed: bool = False
+
+    @property
+    def fails(self) -> bool:
+        """Whether it is an error that has not been allowed."""
+        return self.severity == "error" and not self.allowed
 
     def __str__(self) -> str:
         headline, _, rest = self.message.partition("\n")
         prefix = self.kind if self.severity == "error" else f"{self.kind} (warning)"
+        prefix = f"{self.kind} (allowed)" if self.allowed else prefix
         rows = [("", place, place.source, place.note) for place in self.locations]
         ending = [text for text in (rest.strip("\n"), self.hint and f"Hint: {self.hint}") if text]
         parts = [f"{prefix}: {headline}", table_text(rows), "\n".join(ending)]

@@ -8,9 +8,9 @@ import numpy as np
 
 from pallas_lab.errors import KernelError, PallasLabError
 from pallas_lab.results.display import view_of
-from pallas_lab.results.finding import Finding
+from pallas_lab.results.finding import Finding, Location
 from pallas_lab.results.trace import Trace
-from pallas_lab.text import plural, time_text
+from pallas_lab.text import plural, table_text, time_text
 
 if TYPE_CHECKING:
     from pallas_lab.results.summary import Summary
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 # Gives what each (lane, event) loaded, stored or copied, in the shape of its region's box. An
 # event is left out if its values are not to be had. (lane, ~event) gives a DMA's source instead.
 Values = Callable[[Iterable[tuple[int, int]]], dict[tuple[int, int], np.ndarray]]
+
+
+_IDLE_LINES_SHOWN = 4
 
 
 class Run:
@@ -30,6 +33,7 @@ class Run:
       outputs: A pytree of NumPy arrays from the simulator, or of `jax.Array`s from devices. None
         for an estimate, and if the function did not finish.
       findings: The likeliest cause first.
+      never_ran: The lines of kernels that no core ran, and so that no check has seen.
       trace: The estimated timeline, or None if nothing was simulated.
       measured_seconds: Time on the devices, without compiling; the median if it was repeated.
       samples_seconds: Each of those measurements.
@@ -48,17 +52,22 @@ class Run:
         samples_seconds: Sequence[float] = (),
         values: Values | None = None,
         live: bool = False,
+        never_ran: Sequence[Location] = (),
+        races_checked: bool = True,
+        inspector: Any = None,
     ) -> None:
         self.name, self.target, self.topology = name, target, topology
         self.outputs, self.findings, self.trace = outputs, list(findings), trace
         self.samples_seconds = list(samples_seconds)
         self.measured_seconds = float(np.median(samples_seconds)) if samples_seconds else None
         self._finished, self._values, self._live = finished, values, live
+        self.never_ran, self._races_checked = tuple(never_ran), races_checked
+        self._inspector = inspector
 
     @property
     def ok(self) -> bool:
-        """Whether there is no error finding."""
-        return not any(finding.severity == "error" for finding in self.findings)
+        """Whether there is no error finding, other than those that are allowed."""
+        return not any(finding.fails for finding in self.findings)
 
     @property
     def estimated_seconds(self) -> float | None:
@@ -70,7 +79,7 @@ class Run:
     def raise_on_error(self) -> "Run":
         """Raises `KernelError` if there is an error finding; else returns the run."""
         if not self.ok:
-            raise KernelError([f for f in self.findings if f.severity == "error"], self)
+            raise KernelError([f for f in self.findings if f.fails], self)
         return self
 
     def _timeline(self) -> Trace:
@@ -116,23 +125,36 @@ class Run:
 
     def headline(self) -> str:
         """One line: what ran where, the verdict and the time."""
-        errors = sum(finding.severity == "error" for finding in self.findings)
-        warnings = len(self.findings) - errors
+        errors = sum(finding.fails for finding in self.findings)
+        allowed = sum(finding.allowed for finding in self.findings)
+        warnings = len(self.findings) - errors - allowed
         where = {
             "simulator": "simulated on",
             "estimate": "for",
             "tpu": "ran on the attached",
         }
-        parts = [
-            plural(errors, "error") if errors else "no errors" if self.target == "simulator" else ""
-        ]
+        clean = {"simulator": "no errors", "estimate": "no races" if self._races_checked else ""}
+        is_clean = not errors and not (allowed and self.target == "estimate")
+        parts = [clean.get(self.target, "") if is_clean else plural(errors, "error") * bool(errors)]
+        parts.append(f"{allowed:,} allowed" if allowed else "")
         parts.append(plural(warnings, "warning") if warnings else "")
         if self.measured_seconds is not None:
             parts.append(f"{time_text(self.measured_seconds)} measured")
         if self.estimated_seconds is not None:
             parts.append(f"{time_text(self.estimated_seconds)} estimated")
+        if self.target == "estimate" and not self._races_checked:
+            parts.append("races not looked for")
+        if self.never_ran and self._finished:
+            parts.append(f"{plural(len(self.never_ran), 'line')} never ran")
         place = where.get(self.target, "ran on CPU devices in place of")
         return f"{self.name} {place} {self.topology}: {', '.join(filter(None, parts))}"
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.headline(), *map(str, self.findings)])
+        parts = [self.headline(), *map(str, self.findings)]
+        if self.never_ran and self._finished:
+            rows = [("", place, place.source[:80]) for place in self.never_ran[:_IDLE_LINES_SHOWN]]
+            more = "; run.never_ran has them all" * (len(self.never_ran) > len(rows))
+            parts.append(
+                f"Never ran with these arguments, so not checked{more}:\n{table_text(rows)}"
+            )
+        return "\n\n".join(parts)

@@ -1,5 +1,6 @@
 """The saved run: a zip of one JSON manifest and raw little-endian arrays. Nothing is pickled."""
 
+import dataclasses
 import io
 import json
 import math
@@ -15,14 +16,14 @@ import numpy as np
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.files import file_path, replacing
-from pallas_lab.results.finding import Finding
+from pallas_lab.results.finding import Finding, Location
 from pallas_lab.results.run import Run
 from pallas_lab.results.schema import TABLES, dtype_of
 from pallas_lab.results.trace import Columns, Trace
 from pallas_lab.results.validity import check_trace
 from pallas_lab.text import size_text
 
-FORMAT, VERSION = "pallas-lab-run", 1
+FORMAT, VERSION = "pallas-lab-run", 2
 MOST_BYTES = 2 << 30  # Unpacked.
 MOST_OUTPUT_BYTES = 1 << 30
 _MOST_VALUE_BYTES = 16 << 20
@@ -97,6 +98,8 @@ def save(run: Run, path: str | os.PathLike[str]) -> None:
         "finished": run._finished,
         "samples_seconds": run.samples_seconds,
         "findings": [finding.to_json() for finding in run.findings],
+        "never_ran": list(map(dataclasses.asdict, run.never_ran)),
+        "races_checked": run._races_checked,
         "outputs": writer.tree(run.outputs),
         "values": [[*stamp, writer.array(array)] for stamp, array in finding_values(run).items()],
         "trace": None,
@@ -175,6 +178,9 @@ class _Reader:
             finished=manifest["finished"],
             samples_seconds=manifest["samples_seconds"],
             values=look_up,
+            # Version 1 has neither.
+            never_ran=[Location(**place) for place in manifest.get("never_ran", ())],
+            races_checked=manifest.get("races_checked", manifest["target"] != "estimate"),
         )
         repr(run)  # Fails here, not later, if a finding or the totals are malformed.
         return run

@@ -60,7 +60,7 @@ class _Block:
     after_program: Watcher
 
 
-_patches = Patches[_Block]()
+_patches = Patches[_Block | None]()
 # For each program with a callback: its block, and whether it donates (None: it cannot be rerun).
 _programs: weakref.WeakKeyDictionary[Any, tuple[_Block, bool | None]] = weakref.WeakKeyDictionary()
 
@@ -297,6 +297,11 @@ def _watch(_: _Block, execute: Callable[..., Any], program: Any, *args: Any) -> 
     results = run(*args)
     block.after_program(results, None if donates is None else lambda: run(*keep(kept)))
     return results
+
+
+def not_intercepted() -> contextlib.AbstractContextManager[None]:
+    """For lowering a kernel for the TPU from inside an intercepting block."""
+    return _patches.applied(None)
 
 
 @contextlib.contextmanager

@@ -203,6 +203,11 @@ def _widest_mesh(known: Any, closed_jaxpr: Any) -> Mesh | AbstractMesh | None:
     for equation in equations(closed_jaxpr.jaxpr):
         if equation.primitive.name == "shard_map":
             meshes.append(equation.params["mesh"])
+        for name in ("in_shardings", "out_shardings", "sharding", "devices"):
+            stated = equation.params.get(name)
+            for one in stated if isinstance(stated, tuple) else (stated,):
+                is_named = isinstance(one, jax.sharding.NamedSharding)
+                meshes += [one.mesh] if is_named and isinstance(one.mesh, Mesh) else []
     return max(meshes, key=lambda mesh: (isinstance(mesh, Mesh), mesh.size), default=None)
 
 
