@@ -34,6 +34,9 @@ class EngineClient(ipyparallel.Client):
         if not self._closed:
             self._io_loop.add_callback(fail)
 
+    def _stop_scheduling_tasks(self) -> None:
+        """ipyparallel 9 takes worker 1 joining before worker 0 for a lost engine, and warns."""
+
     def _send(self, *args: Any, **kwargs: Any) -> Any:
         self.check()
         return super()._send(*args, **kwargs)

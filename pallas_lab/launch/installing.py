@@ -19,6 +19,7 @@ _DEADLINE_S = 1800
 _PACKAGE = Path(pallas_lab.__file__).parent
 _WHEEL = f"pallas_lab-{pallas_lab.__version__}-py3-none-any.whl"
 _PYTHON = "{}.{}".format(*sys.version_info)
+_NO_LIBTPU = "Going on without libtpu."
 _FOLDER = "~/.local/share/pallas-lab"
 _ENVIRONMENT = f"env-{_PYTHON}"
 
@@ -37,7 +38,7 @@ uv=$(command -v uv || echo uv/bin/uv)
 "$uv" venv --allow-existing --python {_PYTHON} {_ENVIRONMENT}
 {install} --reinstall-package pallas-lab './{_WHEEL}[cluster]'
 {install} './{_WHEEL}[tpu]' pip ||
-  echo 'Going on without libtpu.'
+  echo '{_NO_LIBTPU}'
 """
 
 
@@ -48,18 +49,20 @@ def install(host: Host) -> list[preflight.Check]:
         return checks
     wheel = _wheel()
     with concurrent.futures.ThreadPoolExecutor(16) as pool:
-        list(pool.map(lambda worker: _install_on(host, worker, wheel), range(len(host.ssh))))
+        said = set(pool.map(lambda worker: _install_on(host, worker, wheel), range(len(host.ssh))))
     python = f"{_FOLDER}/{_ENVIRONMENT}/bin/python"
-    return preflight.check_host(edit_host(host.name, {"python": python}))
+    warnings = [preflight.Check("install", "warning", text) for text in said if text]
+    return preflight.check_host(edit_host(host.name, {"python": python})) + warnings[:1]
 
 
-def _install_on(host: Host, worker: int, wheel: bytes) -> None:
+def _install_on(host: Host, worker: int, wheel: bytes) -> str | None:
+    """Returns why libtpu could not be installed, if it could not."""
     command = ssh.command(host, worker, "sh", "-c", script())
     try:
         done = subprocess.run(command, input=wheel, capture_output=True, timeout=_DEADLINE_S)
-        if not done.returncode:
-            return
         reason = done.stderr.decode(errors="replace").strip()[-1500:]
+        if not done.returncode:
+            return f"{_NO_LIBTPU} {reason[-400:]}" if _NO_LIBTPU.encode() in done.stdout else None
     except subprocess.TimeoutExpired:
         reason = f"It did not end within {_DEADLINE_S // 60} minutes."
     raise PallasLabError(

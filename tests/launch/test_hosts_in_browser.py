@@ -37,7 +37,7 @@ def add_host(lab, **settings):
 def test_simulate_move_run_edit_and_run_again(lab, page, sshd):
     add_host(lab)
     write_files(lab.root, {"my_kernel.py": MY_KERNEL.format(1)})
-    fetch = "run.save('a.plrun'); from pallas_lab.launch.fetching import fetch; fetch('a.plrun')"
+    fetch = "run.save('a.plrun'); from pallas_lab import fetch; fetch('a.plrun')"
     cells = ["%load_ext autoreload\n%autoreload 2", RUN, fetch]
     notebook = lab.open(page, cells, "pallas-simulator")
     notebook.run(0, 1)

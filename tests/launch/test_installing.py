@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -18,6 +19,7 @@ def test_one_step_readies_a_host_after_showing_what_it_runs(sshd, start_kernel):
 
     done = CliRunner().invoke(main, ["targets", "install", "tpu"], input="y\n")
     assert done.exit_code == 0, done.output
+    assert re.search(r"warning +install +Going on without libtpu. \S", done.output)
     version = "{}.{}".format(*sys.version_info)
     assert find_host("tpu").python == f"~/.local/share/pallas-lab/env-{version}/bin/python"
     checks = {check.name: check.status for check in preflight.check_host(find_host("tpu"))}

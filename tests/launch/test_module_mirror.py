@@ -7,10 +7,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pallas_lab import fetch
 from tests.browser import wait_until
 from tests.launch.parts import register, write_files
 
-FETCH = "from pallas_lab.launch.fetching import fetch\n"
+FETCH = "from pallas_lab import fetch\n"
 
 
 def test_modules_and_their_edits_follow_the_notebook(sshd, start_kernel, folder):
@@ -106,7 +107,5 @@ def test_files_come_back_and_overwrite_nothing(sshd, start_kernel, folder):
 
 
 def test_on_the_notebooks_own_machine_nothing_is_copied(folder):
-    from pallas_lab.launch.fetching import fetch
-
     write_files(folder, {"a.plrun": ""})
     assert fetch("a.plrun") == folder / "a.plrun" and os.listdir(folder) == ["a.plrun"]

@@ -81,8 +81,8 @@ def test_nobody_loses_a_kernel_by_accident(lab, page, tmp_path):
     assert notebooks() == running() == three
 
     page.evaluate("jupyterapp.commands.execute('launcher:create').then(() => null)")
-    card = page.locator(".jp-LauncherCard[data-category=Notebook]", has_text="v5e, 2 chips").last
-    card.click()
+    cards = page.locator(".jp-LauncherCard[data-category=Notebook]:visible")
+    cards.filter(has_text="v5e, 2 chips").click()
     expect(dialog).to_contain_text(re.compile(r"shut down the notebook train.ipynb \(\S+ \d+\)\?"))
     page.screenshot(path=tmp_path / "busy.png")
     page.keyboard.press("Enter")

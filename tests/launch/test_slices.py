@@ -101,7 +101,7 @@ def test_output_modules_and_files_of_every_worker(sshd, start_kernel, folder):
     assert kernel.run("tpu_slice.view['got']") == "[2, 2]"
 
     write_files(sshd.home, {"a.plrun": "saved"})
-    kernel.run("%px from pallas_lab.launch.fetching import fetch; fetch('a.plrun')")
+    kernel.run("%px from pallas_lab import fetch; fetch('a.plrun')")
     assert [path.parent.name for path in sorted(folder.glob("from-pod/*/a.plrun"))] == [
         *("worker-0", "worker-1")
     ]

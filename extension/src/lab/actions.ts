@@ -78,14 +78,13 @@ export class Actions {
     await this.targets.working(target, "Checking…", () => this.targets.check(target.host));
   }
 
-  install(target: Target): Promise<void> {
-    return this.targets.working(target, "Installing. This can take a few minutes.", async () => {
-      const { script, workers } = await call<{ script: string; workers: string[] }>(`hosts/${target.host}/install`);
-      const plan = [h("p", {}, `This will run on ${workers.join(", ")}:`), h("pre", {}, script)];
-      if (await confirm(`Install Pallas Lab on ${target.host}?`, "Install", plan)) {
-        await this.targets.check(target.host, "install");
-      }
-    });
+  async install(target: Target): Promise<void> {
+    const { script, workers } = await call<{ script: string; workers: string[] }>(`hosts/${target.host}/install`);
+    const plan = [h("p", {}, `This will run on ${workers.join(", ")}:`), h("pre", {}, script)];
+    if (await confirm(`Install Pallas Lab on ${target.host}?`, "Install", plan)) {
+      const text = "Installing. This can take a few minutes.";
+      await this.targets.working(target, text, () => this.targets.check(target.host, "install"));
+    }
   }
 
   async tutorials(): Promise<void> {
