@@ -16,6 +16,7 @@ from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.tracing.tracer import Traced, trace
 from pallas_lab.program.ir import Op
 from pallas_lab.record.sites import Site
+from pallas_lab.results.allowing import with_comments_applied
 from pallas_lab.results.run import Run
 from pallas_lab.results.trace import Trace
 from pallas_lab.simulator.conditions import Conditions, Limits, Mode
@@ -130,7 +131,7 @@ def _execute(
         "simulator" if arithmetic else "estimate",
         topology.name,
         outputs,
-        findings + prepared.lint_warnings,
+        with_comments_applied(findings + prepared.lint_warnings),
         timeline._twin(),
         finished=finished,
         values=inspector.event_values if inspector else None,

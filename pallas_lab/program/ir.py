@@ -149,6 +149,7 @@ class Op:
       compute: For a pure operation, the JAX function from its inputs to a list of its outputs.
       identity: Equal for pure operations that compute the same function.
       state: Stands for hidden state that it reads or changes, such as the random generator's.
+      source: The equations that it came from, outermost first. Only the frontend looks inside.
     """
 
     name: str
@@ -162,6 +163,7 @@ class Op:
     compute: Callable[..., Any] | None = None
     identity: Hashable = None
     state: Var | None = None
+    source: tuple[object, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

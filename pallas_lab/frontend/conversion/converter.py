@@ -107,11 +107,13 @@ class Converter:
     kernel: KernelScope | None = None
     frames: tuple[sources.Frame, ...] = ()
     scopes: tuple[str, ...] = ()
+    equations: tuple[Any, ...] = ()
 
     def add(
         self, name: str, inputs: Sequence[Var], outputs: Sequence[Var], **more: Any
     ) -> list[Var]:
         op = Op(name, list(inputs), list(outputs), frames=self.frames, scopes=self.scopes, **more)
+        op.source = self.equations
         self.block.ops.append(op)
         return op.outputs
 
@@ -158,7 +160,8 @@ class Converter:
         scopes = [entry.name for entry in stack if isinstance(entry, source_info_util.Scope)]
         frames = sources.frames(equation, self.frames)
         own = (*self.scopes, *(name for name in scopes if not name.startswith("ep_")))
-        return Converter(self.topology, self.block, self.axes, self.kernel, frames, own)
+        path = (*self.equations, equation)
+        return Converter(self.topology, self.block, self.axes, self.kernel, frames, own, path)
 
     def _convert(self, equation: Any, args: list[Var]) -> Sequence[Var]:
         convert = RULES.get(equation.primitive.name, RULES[ANY_OTHER])
