@@ -1,6 +1,7 @@
 """`lab.simulating`: existing code, with its kernel calls sent to the simulator."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -9,17 +10,21 @@ import numpy as np
 
 from pallas_lab.checks.verdict import KINDS
 from pallas_lab.dispatch import self_test
-from pallas_lab.dispatch.preparing import results
+from pallas_lab.dispatch.preparing import as_warnings, print_if_asked, results
 from pallas_lab.dispatch.replaying import Replay
 from pallas_lab.dispatch.simulation import Options, execute, simulate_unproved
 from pallas_lab.errors import KernelError, PallasLabError
 from pallas_lab.frontend.conversion.converter import plain_value
 from pallas_lab.frontend.interception.intercept import intercepted
 from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
+from pallas_lab.linter.linting import lint_errors
+from pallas_lab.results.allowing import NEVER_ALLOWED, with_comments_applied
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run
 from pallas_lab.simulator.conditions import Conditions, Limits, Mode
 from pallas_lab.topology import Topology, resolve
+
+_REJECTIONS = "lint's warnings"
 
 
 def _outputs_with(garbage: str, traced: Traced, options: Options) -> Any:
@@ -42,14 +47,24 @@ class _Session:
     """An exception inside a callback would strand the other devices, so it waits here."""
 
     def __init__(
-        self, options: Options, allow: Collection[str], on_call: Callable[[Traced], None] | None
+        self,
+        options: Options,
+        allow: Collection[str],
+        on_call: Callable[[Traced], None] | None,
+        review: Callable[[Run], object] | None,
     ) -> None:
-        self._options, self._allow, self._on_call = options, allow, on_call
+        self._options, self._allow, self._on_call, self._review = options, allow, on_call, review
         self.runs: list[Run] = []
         self._unjudged: list[Run] = []
         self._crashes: list[BaseException] = []
         self._garbage: str | None = None  # Set while a program is repeated.
         self._derailed = False
+
+    def on_lowering(self, traced: Traced) -> None:
+        if _REJECTIONS not in traced.derived:
+            traced.derived[_REJECTIONS] = as_warnings(lint_errors(traced))
+        else:
+            print_if_asked(traced)
 
     def handle(self, traced: Traced) -> Any:
         if self._crashes:
@@ -62,6 +77,8 @@ class _Session:
             if self._on_call:
                 self._on_call(traced)
             run = execute(traced, self._options)
+            others = [f for f in run.findings if f.kind != "compile-error"]
+            run.findings = others + with_comments_applied(traced.derived[_REJECTIONS])
         except BaseException as error:
             self._crashes.append(error)
             return None
@@ -91,14 +108,21 @@ class _Session:
             self._garbage = None
 
     def _allows(self, finding: Finding) -> bool:
-        return finding.kind in self._allow and finding.kind != "internal-error"
+        return finding.kind in self._allow and finding.kind != NEVER_ALLOWED
 
     def raise_failure(self) -> None:
         runs, crashes, self._unjudged, self._crashes = self._unjudged, self._crashes, [], []
+        for run in runs if self._review else ():
+            self._review(run)  # type: ignore[misc]
         for run in runs:
-            errors = [f for f in run.findings if f.severity == "error"]
-            if errors := [finding for finding in errors if not self._allows(finding)]:
+            if errors := [f for f in run.findings if f.fails and not self._allows(f)]:
                 raise KernelError(errors, run)
+            if run.outputs is None and not crashes:
+                warnings.warn(
+                    f"{run.name} did not finish ({run.findings[0].kind}), so its outputs are NaNs "
+                    "or large integers, not results.",
+                    stacklevel=1,
+                )
         if crashes:
             raise crashes[0]
 
@@ -153,15 +177,22 @@ def watching(
     on_call: Callable[[Traced], None] | None,
     allow: Collection[str],
     options: dict[str, Any],
+    review: Callable[[Run], object] | None = None,
 ) -> Iterator[list[Run]]:
-    """`simulating`, with each call also shown to `on_call`."""
+    """`simulating`, with each call also shown to `on_call`.
+
+    `review` sees each run before it is judged, and may replace its findings.
+    """
     for part in (self_test.verdicts, self_test.interception):
         self_test.require(part, simulate_unproved)
-    session = _Session(Options.of(options), allow, on_call)
+    session = _Session(Options.of(options), allow, on_call, review)
     cpu = None if jax.default_backend() == "cpu" else jax.local_devices(backend="cpu")[0]
     on_cpu = contextlib.nullcontext() if cpu is None else jax.default_device(cpu)
     try:
-        with on_cpu, intercepted(topology, session.handle, session.after_program):
+        with (
+            on_cpu,
+            intercepted(topology, session.handle, session.after_program, session.on_lowering),
+        ):
             yield session.runs
     except Exception:  # A wrong kernel is the likelier cause of whatever the block raised.
         _drain()

@@ -12,6 +12,8 @@ from pallas_lab.dispatch.free_memory import free_bytes
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import is_key, plain_value
 from pallas_lab.frontend.conversion.to_program import convert
+from pallas_lab.frontend.export.exporter import lower
+from pallas_lab.frontend.interception.intercept import not_intercepted
 from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
 from pallas_lab.linter.rules import quick_errors
 from pallas_lab.primitives import custom
@@ -76,6 +78,13 @@ def _peak_bytes(block: Block, code: ProgramCode) -> int:
 def as_warnings(rejections: list[Finding]) -> list[Finding]:
     """A kernel that the compiler would reject can still be simulated, and its run be `ok`."""
     return [dataclasses.replace(finding, severity="warning") for finding in rejections]
+
+
+def print_if_asked(traced: Traced) -> None:
+    """A kernel with `debug=True` prints its jaxpr and its Mosaic module when it is lowered."""
+    if any(kernel.debug for kernel in program_of(traced).kernels()):
+        with not_intercepted():
+            lower(traced)
 
 
 def program_of(traced: Traced) -> Program:

@@ -50,7 +50,7 @@ def _check_protocol(traced: Traced, options: Options) -> Run:
         for f in checked.findings
     ]
     if not checked.ok:
-        refusal = KernelError([f for f in checked.findings if f.severity == "error"], checked)
+        refusal = KernelError([f for f in checked.findings if f.fails], checked)
         refusal.add_note(
             "It was not run, because this could hang the chips. check=False runs it anyway."
         )

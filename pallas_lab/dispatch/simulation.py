@@ -10,7 +10,7 @@ from pallas_lab.checks.verdict import judge
 from pallas_lab.dispatch import self_test
 from pallas_lab.dispatch.inspecting import Inspector
 from pallas_lab.dispatch.last_run import last_run, signature
-from pallas_lab.dispatch.preparing import results
+from pallas_lab.dispatch.preparing import print_if_asked, results
 from pallas_lab.dispatch.replaying import Replay
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.tracing.tracer import Traced, trace
@@ -168,4 +168,6 @@ def simulate(
       max_events: The most loads, stores, DMAs and waits of all cores together.
     """
     options = Options(dma_order, matmul_precision, check_nans, max_steps, max_events)
-    return execute(trace(fn, args, topology), options)
+    traced = trace(fn, args, topology)
+    print_if_asked(traced)
+    return execute(traced, options)

@@ -25,6 +25,7 @@ def unsupported_jax(problem: str) -> PallasLabError:
 
 
 try:
+    from jax._src import callback as jax_callback
     from jax._src import compiler, dtypes, pjit, sharding_impls, source_info_util, xla_bridge
     from jax._src import config as jax_config
     from jax._src import core as jax_core
@@ -50,9 +51,10 @@ NAMES = {
     "dtypes": "itemsize_bits",
     "hlo": "CustomCallOp",
     "ir": "Attribute BoolAttr RankedTensorType StringAttr SymbolTable",
+    "jax_callback": "_callback_op_sharding emit_python_callback",
     "jax_config": "_check_vma export_ignore_forward_compatibility "
     "hlo_source_file_canonicalization_regex include_full_tracebacks_in_locations "
-    "traceback_filtering traceback_in_locations_limit use_emit_pipeline_primitive",
+    "traceback_filtering traceback_in_locations_limit",
     "jax_core": "JaxprEqn "
     "AbstractValue Jaxpr Literal Primitive ShapedArray Var eval_context eval_jaxpr "
     "eval_trace extend_axis_env_nd jaxprs_in_params new_jaxpr_eqn set_current_trace top_axis_env "
@@ -68,7 +70,8 @@ NAMES = {
     "partial_eval": "DynamicJaxprTracer custom_staging_rules",
     "passmanager": "PassManager",
     "pipeline": "BufferedRef.copy_in BufferedRef.copy_out "
-    "Scheduler.finalize|Scheduler.finalize_step",
+    "Scheduler.finalize|Scheduler.finalize_step _emit_pipeline_lowering_rule "
+    "_pipeline_body_lowering_rule _transform_ref jaxpr_subcomp",
     "pjit": "jit_p",
     "pxla": "ExecuteReplicated",
     "sc_primitives": "gather_p",
@@ -135,6 +138,10 @@ PATCH_POINTS: dict[str, list[Point]] = {
         Point(mosaic_lowering._uncacheable_primitives, primitive)
         for primitive in set().union(*mosaic_lowering.lowering_rules.values())
     ],
+    # While converting the `emit_pipeline` primitive, whose meaning only its lowering rules give.
+    "pipeline jaxpr": [Point(pipeline, "jaxpr_subcomp")],
+    "pipeline ref": [Point(pipeline, "_transform_ref")],
+    "pipeline constant": [Point(pipeline, n) for n in ("ir_constant",) if hasattr(pipeline, n)],
     # Under `lab.simulating`.
     "kernel call": [Point(primitive, "bind") for primitive in (*KERNEL_PRIMITIVES, *_CORE_MAP)],
     "kernel lowering": [

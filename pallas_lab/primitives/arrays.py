@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from pallas_lab.primitives import mxu
 from pallas_lab.program.ir import Op
 
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -62,7 +63,7 @@ def covers(op: Op, matmul_precision: str) -> bool:
         return {source, result} <= {_FLOAT32, _BFLOAT16}
     if op.name == "dot_general":
         exact = matmul_precision == "exact" or _FLOAT32 not in given
-        return exact and {*given, result} <= {_FLOAT32, _BFLOAT16}
+        return exact and not mxu.has_algorithm(op) and {*given, result} <= {_FLOAT32, _BFLOAT16}
     if len(given) != 1 or (result not in given and op.name not in _COMPARISONS):
         return False
     (source,) = given

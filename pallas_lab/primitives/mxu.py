@@ -11,10 +11,35 @@ from pallas_lab.program.ir import Op, bits
 
 def passes(op: Op) -> int:
     """The bfloat16 passes that a float32 matmul takes at its stated precision: 1, 3 or 6."""
-    stated = str(op.params.get("precision"))
+    precision = op.params.get("precision")
+    if isinstance(precision, lax.DotAlgorithm):
+        return min(precision.num_primitive_operations, 6)
+    stated = str(precision)
     if any(word in stated for word in ("HIGHEST", "X6", "X9", "F32_F32_F32")):
         return 6
     return 3 if "HIGH" in stated or "X3" in stated else 1
+
+
+def has_algorithm(op: Op) -> bool:
+    """Whether the author has named the types in which a matmul is computed."""
+    precision = op.params.get("precision")
+    is_named = isinstance(precision, lax.DotAlgorithm | lax.DotAlgorithmPreset)
+    return is_named and precision is not lax.DotAlgorithmPreset.DEFAULT
+
+
+def _by_algorithm(op: Op, a: Any, b: Any) -> Any:
+    """Of the algorithms with one pass. The CPU's compiler refuses most of them."""
+    algorithm = op.params["precision"]
+    if isinstance(algorithm, lax.DotAlgorithm):
+        types = [algorithm.lhs_precision_type], [algorithm.rhs_precision_type]
+    else:
+        types = algorithm.supported_lhs_types, algorithm.supported_rhs_types
+    a, b = (
+        (x if not allowed or x.dtype in allowed else x.astype(allowed[0])).astype(np.float32)
+        for x, allowed in zip((a, b), types, strict=True)
+    )
+    product = lax.dot_general(a, b, op.params["dimension_numbers"], "highest")
+    return product.astype(algorithm.accumulation_type or np.float32).astype(op.outputs[0].dtype)
 
 
 def _widened(x: Any) -> Any:
@@ -28,7 +53,13 @@ def dot(op: Op, a: Any, b: Any, *, rounded: bool) -> Any:
     """If `rounded`, float32 operands are split into bfloat16 terms, as the MXU splits them."""
     assert op.compute is not None
     a, b = _widened(a), _widened(b)
+    if has_algorithm(op) and passes(op) == 1:
+        return _by_algorithm(op, a, b)
+    rounded |= has_algorithm(op)
     if not rounded or passes(op) == 6 or np.float32 not in (a.dtype, b.dtype):
+        if has_algorithm(op):
+            a, b = a.astype(np.float32), b.astype(np.float32)
+            return lax.dot_general(a, b, op.params["dimension_numbers"]).astype(op.outputs[0].dtype)
         return op.compute(a, b)[0].astype(op.outputs[0].dtype)
 
     def product(x: Any, y: Any) -> Any:

@@ -244,6 +244,7 @@ class Kernel:
       entry_barrier: The compiler puts a barrier of all devices before it.
       definition: The line of its `def`.
       compiler_params: The fields of the author's `CompilerParams`.
+      debug: It asks to be printed.
     """
 
     name: str
@@ -257,6 +258,7 @@ class Kernel:
     entry_barrier: bool
     definition: Frame | None = None
     compiler_params: dict[str, Any] = dataclasses.field(default_factory=dict)
+    debug: bool = False
 
     @property
     def refs(self) -> tuple[Var, ...]:

@@ -36,6 +36,7 @@ class Share:
         """Allocates the core's own memory, and loads the operands that are not pipelined."""
         core, code, call = self.core, self.code, self.core.device.call
         operands = code.kernel.operands
+        aliased = {operand.alias for operand in operands if not operand.tiling}
         for n, (operand, array) in enumerate(zip(operands, arrays, strict=True)):
             ref = operand.ref
             if operand.tiling:
@@ -47,7 +48,9 @@ class Share:
                 array = stream.slot
             elif ref.semaphore:
                 array = core.buffer(array.key, array.var)
-            elif ref.space == "smem" and not (operand.is_output or operand.array.space):
+            elif ref.space == "smem" and not (
+                operand.is_output or operand.array.space or n in aliased
+            ):
                 if array.origin:
                     core.load(code.operand_sites[n][0], array, array.whole)
                 data = None if array.data is None else array.data.copy()

@@ -12,13 +12,12 @@ from pallas_lab.primitives import vectors
 
 PAGE = (Path(__file__).parents[2] / "docs/primitives.md").read_text()
 RUN, EXCLUDED = (set(re.findall(r"`(\w+)`", part)) for part in PAGE.split("## Not supported"))
-TRACED_AWAY = {"emit_pipeline", "pipeline_body"}
 PRIMITIVES = list(lowering.lowering_rules[core.CoreType.TC])
 
 
 def runs(primitive):
     tables = mlir._lowerings, mlir._platform_specific_lowerings["cpu"]
-    own = converter.RULES.keys() | vectors.RULES.keys() | TRACED_AWAY
+    own = converter.RULES.keys() | vectors.RULES.keys()
     return primitive.name in own or any(primitive in table for table in tables)
 
 

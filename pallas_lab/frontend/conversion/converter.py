@@ -93,6 +93,7 @@ class KernelScope:
     named_steps: dict[Any, Var] = dataclasses.field(default_factory=dict)
     core_axes: dict[Any, CoreAxis] = dataclasses.field(default_factory=dict)
     collective_id: int | None = None
+    axis_sizes: dict[Any, int] = dataclasses.field(default_factory=dict)
     generator: Var = dataclasses.field(default_factory=lambda: Var((), None))
     mxu: Var = dataclasses.field(default_factory=lambda: Var((), None))
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from pallas_lab.frontend.conversion import pipeline_rules  # noqa: F401  (its rules)
 from pallas_lab.frontend.conversion.converter import (
     Converter,
     KernelScope,
@@ -121,7 +122,10 @@ def _add(at: Converter, equation: Any, kernel: Kernel, jaxpr: Any) -> Sequence[V
     fields = dataclasses.fields(options) if options else ()
     settings = {field.name: getattr(options, field.name) for field in fields}
     kernel = dataclasses.replace(
-        kernel, definition=sources.definition(jaxpr), compiler_params=settings
+        kernel,
+        definition=sources.definition(jaxpr),
+        compiler_params=settings,
+        debug=bool(equation.params.get("debug")),
     )
     blocks = [
         *(body.block for body in kernel.bodies),
@@ -152,6 +156,9 @@ def _pallas_call(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]
         extent=[grid[n] if grid[n].value is not None else extent[n] for n in visible],
         named_steps=dict(zip(names, named, strict=False)),
         collective_id=getattr(options, "collective_id", None),
+        axis_sizes={
+            n: size for n, size in zip(names, mapping.grid, strict=False) if isinstance(size, int)
+        },
     )
     inside = dataclasses.replace(at, kernel=scope, scopes=())
     refs, arrays = named_inputs(jaxpr), [*given, *at.results(equation)]
@@ -206,6 +213,7 @@ def _on_cores(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     scope = KernelScope(
         [core], grid, {axis: core}, {axis: CoreAxis.NUMBER}, getattr(options, "collective_id", None)
     )
+    scope.axis_sizes = {axis: count}
     refs = [*map(_inside, args[: len(jaxpr.constvars)]), *named_inputs(jaxpr)]
     arrays = [*args, *at.results(equation)]
     aliases = {len(args) + out: n for n, out in params.get("input_output_aliases", {}).items()}

@@ -24,11 +24,32 @@ def _steers_a_kernel(equation: Any) -> bool:
     )
 
 
+def _own_barriers(jaxpr: Any) -> int:
+    """How many kernel calls keep in step by their own means. One in a loop counts twice."""
+    return sum(map(_barriers_of, jaxpr.eqns))
+
+
+def _barriers_of(equation: Any) -> int:
+    if equation.primitive.name in KERNEL_CALLS:
+        options = equation.params.get("compiler_params")
+        has_id = getattr(options, "collective_id", None) is not None
+        return int(has_id or getattr(options, "skip_device_barrier", False))
+    count = sum(map(_own_barriers, jax_core.jaxprs_in_params(equation.params)))
+    return 2 * count if equation.primitive.name in ("scan", "while") else count
+
+
+def _sharing_barriers(jaxpr: Any) -> list[Any]:
+    """The equations with such calls, if this is the innermost jaxpr that holds several."""
+    found = [equation for equation in jaxpr.eqns if _barriers_of(equation)]
+    is_loop = any(equation.primitive.name in ("scan", "while") for equation in found)
+    return found if len(found) > 1 or is_loop else []
+
+
 def grouped(jaxpr: Any, on_each_device: bool) -> Any:
     """The jaxpr, or one that hands all of it to the simulator.
 
-    That is needed if its kernels pass semaphores to each other, or if each device decides for
-    itself whether to call one.
+    That is needed if its kernels pass semaphores to each other, if one's barrier could take
+    another's signals, or if each device decides for itself whether to call one.
     """
     binders = [*jaxpr.constvars, *jaxpr.invars]
     first = next(
@@ -39,6 +60,8 @@ def grouped(jaxpr: Any, on_each_device: bool) -> Any:
         ),
         None,
     )
+    if first is None and not any(variable(var.aval).space for var in binders):
+        first = next(iter(_sharing_barriers(jaxpr)), None)
     if first is None or _has_semaphore([*binders, *jaxpr.outvars]):
         return jaxpr
     results = [jax_core.Var(var.aval) for var in jaxpr.outvars]

@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental import io_callback
-from jax.sharding import AbstractMesh, AxisType, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import is_key, variable
 from pallas_lab.frontend.interception.grouping import grouped, together_p
+from pallas_lab.frontend.interception.host_call import host_call
 from pallas_lab.frontend.patches import Patches
 from pallas_lab.frontend.private_jax import (
     Point,
@@ -34,7 +34,6 @@ from pallas_lab.frontend.tracing.tracer import (
     Traced,
     fresh_caches,
     no_mesh,
-    plain_pipelines,
     trace,
 )
 from pallas_lab.topology import Topology
@@ -58,6 +57,7 @@ class _Block:
     topology: Topology
     handle: Handler
     after_program: Watcher
+    on_lowering: Callable[[Traced], object]
 
 
 _patches = Patches[_Block | None]()
@@ -73,6 +73,14 @@ def _stacked(aval: Any, count: int) -> jax.ShapeDtypeStruct:
             "Call both in one jax.jit, and in one shard_map if they use one."
         )
     return jax.ShapeDtypeStruct((count, *var.shape), var.dtype)
+
+
+def _no_result(like: jax.ShapeDtypeStruct) -> np.ndarray:
+    """For a call that did not finish: NaNs, or large integers that will not pass for an answer."""
+    if jnp.issubdtype(like.dtype, jnp.inexact):
+        return np.full(like.shape, np.nan).astype(like.dtype)
+    high = 1 if like.dtype == bool else int(jnp.iinfo(like.dtype).max)
+    return (high - np.indices(like.shape).sum(0).astype(np.uint64) % 2).astype(like.dtype)
 
 
 def _plain(aval: Any) -> Any:
@@ -108,22 +116,25 @@ def _trace_call(primitive: Any, params: Any, ctx: Any, mesh: Any, topology: Topo
     if mesh is not None:
         if isinstance(mesh, AbstractMesh):  # Of a nested shard_map, with manual axes already.
             mesh = mesh.update_axis_types(dict.fromkeys(mesh.axis_names, AxisType.Auto))
+        else:
+            mesh = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
         everywhere = PartitionSpec(mesh.axis_names)
         function = jax.shard_map(
             call, mesh=mesh, in_specs=everywhere, out_specs=everywhere, check_vma=False
         )
     shapes = [_stacked(aval, mesh.size if mesh else 1) for aval in ctx.avals_in]
     function.__name__ = "<lambda>"  # The run takes the kernel's name.
-    with no_mesh(), jax_core.set_current_trace(jax_core.eval_trace), _no_axes():
+    with _outside_tracing():
         return trace(function, shapes, topology)
 
 
 @contextlib.contextmanager
-def _no_axes() -> Iterator[None]:
+def _outside_tracing() -> Iterator[None]:
     before = jax_core.trace_ctx.axis_env
     jax_core.trace_ctx.set_axis_env(jax_core.top_axis_env)
     try:
-        yield
+        with no_mesh(), jax_core.set_current_trace(jax_core.eval_trace):
+            yield
     finally:
         jax_core.trace_ctx.set_axis_env(before)
 
@@ -150,14 +161,14 @@ class _WaitingRoom:
                 self._calls[0] += 1
                 self._changed.notify_all()
 
-    def wait(self, position: Any) -> np.ndarray:
+    def wait(self, position: Any) -> list[np.ndarray]:
         device = int(position)
         with self._changed:
             self._calls[device] += 1
             while self._calls[0] < self._calls[device]:
                 if not self._changed.wait(_START_SECONDS) and not self._busy:
                     break  # The first device may need this thread, or this device, to get there.
-        return np.zeros((), bool)
+        return [np.zeros((), bool)]
 
 
 def _manual_mesh(context: Any) -> Any:
@@ -188,18 +199,20 @@ def _lower(primitive: Any, ctx: Any, *args: Any, **params: Any) -> Any:
     count = mesh.size if mesh else 1
     results = [_stacked(aval, count) for aval in ctx.avals_out]
     traced = _trace_call(primitive, params, ctx, mesh, topology)
+    with _outside_tracing(), not_intercepted():
+        block.on_lowering(traced)
     room = _WaitingRoom(count)
 
     def callback(*stacks: Any) -> list[np.ndarray]:
         with room.simulating():
             outputs = handle(dataclasses.replace(traced, args=tuple(map(np.asarray, stacks))))
-        return [np.zeros(r.shape, r.dtype) for r in results] if outputs is None else list(outputs)
+        return list(map(_no_result, results)) if outputs is None else list(outputs)
 
     def simulated(stacks: list[Any]) -> list[Any]:
-        return io_callback(callback, results, *stacks)
+        return host_call(callback, results, *stacks)
 
     def idle(position: Any, _: Any) -> list[Any]:
-        zero = io_callback(room.wait, jax.ShapeDtypeStruct((), bool), position)
+        (zero,) = host_call(room.wait, [jax.ShapeDtypeStruct((), bool)], position)
         return [jnp.broadcast_to(zero, r.shape).astype(r.dtype) for r in results]
 
     def call(*operands: Any) -> list[Any]:
@@ -306,14 +319,16 @@ def not_intercepted() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def intercepted(
-    topology: Topology, handle: Handler, after_program: Watcher = lambda *_: None
+    topology: Topology,
+    handle: Handler,
+    after_program: Watcher = lambda *_: None,
+    on_lowering: Callable[[Traced], object] = lambda _: None,
 ) -> Iterator[None]:
     """Inside, this thread's kernel calls go to `handle`. Nothing compiled is reused outside."""
     with (
-        _patches.applied(_Block(topology, handle, after_program)),
+        _patches.applied(_Block(topology, handle, after_program, on_lowering)),
         as_chip(topology),
         noting_names(),
-        plain_pipelines(),
         fresh_caches(),
     ):
         yield

@@ -15,7 +15,10 @@ _JAX = os.path.dirname(jax.__file__) + os.sep
 _SHIPPED_KERNELS = os.path.join(_JAX, "experimental", "pallas", "ops") + os.sep
 _LAB = str(Path(__file__).parents[2]) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(functools.__file__)
-_TRACER = os.path.join(_LAB, "frontend", "tracing", "tracer.py")
+_TRACERS = tuple(
+    os.path.join(_LAB, "frontend", *parts)
+    for parts in (("tracing", "tracer.py"), ("conversion", "converter.py"))
+)
 
 
 @functools.cache
@@ -45,7 +48,7 @@ def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...
     """
     found = []
     for code, offset in _stack(equation):
-        if code.co_filename == _TRACER:
+        if code.co_filename in _TRACERS:
             break
         if is_authors(code.co_filename):
             found.append((code.co_filename, _line(code, offset)))

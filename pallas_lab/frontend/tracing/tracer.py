@@ -126,11 +126,6 @@ def fresh_caches() -> contextlib.AbstractContextManager[Any]:
     return _edition(next(_editions))
 
 
-def plain_pipelines() -> contextlib.AbstractContextManager[Any]:
-    """Makes `emit_pipeline` trace to the DMAs that it stands for."""
-    return jax_config.use_emit_pipeline_primitive(False)
-
-
 @contextlib.contextmanager
 def tracing_context(topology: Topology, mesh: Mesh | AbstractMesh | None) -> Iterator[None]:
     """Names the chip to JAX, and makes `mesh` the current one."""
@@ -230,7 +225,6 @@ def _make_jaxpr(
 ) -> tuple[Any, Any, dict[str, Any]]:
     with (
         tracing_context(topology, mesh),
-        plain_pipelines(),
         fresh_caches(),
         noting_names(),
         collected_options() as options,
