@@ -57,11 +57,12 @@ NAMES = {
     "traceback_filtering traceback_in_locations_limit",
     "jax_core": "JaxprEqn "
     "AbstractValue Jaxpr Literal Primitive ShapedArray Var eval_context eval_jaxpr "
-    "eval_trace extend_axis_env_nd jaxprs_in_params new_jaxpr_eqn set_current_trace top_axis_env "
+    "eval_trace extend_axis_env_nd jaxprs_in_params new_jaxpr_eqn physical_aval "
+    "set_current_trace top_axis_env "
     "trace_ctx",
     "jax_mesh": "empty_abstract_mesh empty_concrete_mesh get_abstract_mesh get_concrete_mesh",
     "mlir": "_lowerings _platform_specific_lowerings _uncacheable_primitives jaxpr_subcomp "
-    "lower_fun register_lowering",
+    "dtype_to_ir_type lower_fun register_lowering wrap_with_sharding_op",
     "mosaic_lowering": "LoweringException _uncacheable_primitives lowering_rules",
     "mpmd": "mpmd_map_p",
     "pallas_call": "pallas_call_p",
@@ -82,7 +83,7 @@ NAMES = {
     "tpu_info": "TpuInfo",
     "tpu_primitives": "dma_start_p",
     "xla_bridge": "backends_are_initialized default_backend",
-    "xla_client": "Client make_cpu_client",
+    "xla_client": "Client CompileOptions DeviceAssignment DeviceList make_cpu_client",
 }
 
 

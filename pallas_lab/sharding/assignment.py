@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.frontend.partitioning.jax_shardings import hlo_text, partitions_of
 from pallas_lab.text import plural
 
 Axes = tuple[tuple[Any, int], ...]
@@ -56,7 +57,7 @@ class Assignment:
 
 def from_spec(spec: PartitionSpec, axes: Axes, rank: int) -> Assignment:
     """An unconstrained dimension counts as whole."""
-    parts = getattr(spec, "partitions", None) or spec._partitions
+    parts = partitions_of(spec)
     dimensions = [
         tuple(part) if isinstance(part, tuple | list) else (part,)
         for part in (() if p is None or p is PartitionSpec.UNCONSTRAINED else p for p in parts)
@@ -96,7 +97,7 @@ def from_axes(
         kind = AxisType.Explicit if unreduced else AxisType.Auto
         mesh = AbstractMesh(tuple(sizes.values()), tuple(sizes), (kind,) * len(sizes))
         named = NamedSharding(mesh, PartitionSpec(*spec, unreduced=frozenset(unreduced)))
-        hlo = str(named._to_xla_hlo_sharding(rank))
+        hlo = hlo_text(named, rank)
     return Assignment(tuple(grid), tuple(tiles.tolist()), hlo, axes, spec, unreduced)
 
 

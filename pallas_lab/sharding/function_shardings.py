@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 from jax.sharding import PartitionSpec
 
-from pallas_lab.frontend.partitioning.sharded_values import Value, survey
+from pallas_lab.frontend.partitioning.jax_shardings import partitions_of
+from pallas_lab.frontend.partitioning.sharded_values import Value, survey, widest_mesh
 from pallas_lab.frontend.tracing import sources
 from pallas_lab.frontend.tracing.tracer import Traced
 from pallas_lab.results.display import Viewed
 from pallas_lab.results.finding import Location
-from pallas_lab.sharding import hlo
+from pallas_lab.sharding import collectives, hlo
 from pallas_lab.sharding.assignment import from_axes
+from pallas_lab.sharding.collectives import Collective
+from pallas_lab.sharding.communication import Communication, RunCopies
 from pallas_lab.sharding.layouts import shape_text
 from pallas_lab.sharding.placement import Placement, topology_text
 from pallas_lab.sharding.reading import Request, array_type, read, topology_for
@@ -27,7 +30,7 @@ from pallas_lab.topology import Topology
 if TYPE_CHECKING:
     import pandas as pd
 
-COLUMNS = ("value", "type", "sharding", "set by", "per device", "receives", "line")
+COLUMNS = ("value", "type", "sharding", "set by", "per device", "resharded in all", "line")
 _ROWS_PRINTED = 60
 
 
@@ -104,7 +107,7 @@ class _Requests:
     def _decide(self, value: Value) -> tuple[str, Request | None]:
         rank, stated = self._rank(value), self.stated.get(value)
         spec = getattr(getattr(value.stated, "sharding", value.stated), "spec", None)
-        is_open = spec is not None and PartitionSpec.UNCONSTRAINED in spec._partitions
+        is_open = spec is not None and PartitionSpec.UNCONSTRAINED in partitions_of(spec)
         if stated and not (is_open and value.propagated):
             return "you", stated
         made = self.found[value.operands[0]] if value.role == "output" and value.operands else None
@@ -142,12 +145,15 @@ class Shardings(Viewed):
       problem: Why the compiler's choices are unknown; empty if they are known.
     """
 
-    def __init__(self, traced: Traced, fn: Callable[..., Any], topology: Any) -> None:
+    def __init__(
+        self, traced: Traced, fn: Callable[..., Any], topology: Any, run_copies: RunCopies
+    ) -> None:
         values, self.problem = survey(traced, _definition(fn))
         self.name = traced.name
         requests = _Requests(values, bool(self.problem))
         stated = list(requests.stated.values())
         self.topology: Topology = topology_for(stated, topology) if stated else traced.topology
+        self._traffic = Communication(traced, widest_mesh(values), self.topology, run_copies)
         placed: dict[Value, Placement | None] = {}
         self.values: list[ShardedValue] = []
         for value, (set_by, request) in requests.found.items():
@@ -205,10 +211,25 @@ class Shardings(Viewed):
         ]
         return pd.DataFrame(rows, columns=[*columns, "file", "line"])
 
+    @property
+    def communication(self) -> list[Collective]:
+        """The rows of `collectives`."""
+        return self._traffic.found
+
+    @property
+    def collectives(self) -> "pd.DataFrame":
+        """One row for each collective, and for each line of remote copies in a kernel."""
+        return collectives.table_of(self.communication)
+
+    def communication_note(self) -> str:
+        return self._traffic.note
+
     def headline(self) -> str:
         moved = sum(bool(value.received_bytes) for value in self)
         text = f"{self.name} on {topology_text(self.topology)}: {plural(len(self), 'array')}"
-        return text + (f", {moved} resharded" if moved else "")
+        text += f", {moved} resharded" if moved else ""
+        count = len(self.communication)
+        return text + (f", {plural(count, 'collective')}" if count else "")
 
     def caveat(self) -> str:
         return self.problem and f"The compiler's choices are unknown. {self.problem}"
@@ -226,4 +247,9 @@ class Shardings(Viewed):
         rest = len(self) - len(shown)
         table = table_text([(*COLUMNS, ""), *rows], right=(4, 5))
         more = f"and {rest:,} more, in .table" if rest else ""
-        return "\n\n".join(filter(None, (self.headline(), table, more, self.caveat())))
+        moves = [one.cells() for one in self.communication[:_ROWS_PRINTED]]
+        listed = table_text([collectives.COLUMNS, *moves], right=(2, 3, 4)) if moves else ""
+        if unlisted := len(self.communication) - len(moves):
+            listed += f"\nand {unlisted:,} more, in .collectives"
+        parts = self.headline(), table, more, listed, self.communication_note(), self.caveat()
+        return "\n\n".join(filter(None, parts))

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.topology.tiling import LANES, array_tile, packing, round_up
 
-_LANES, _SUBLANES = 128, 8
 _XLA_NAMES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "s", "complex": "c", "bool": "pred"}
 
 
@@ -26,14 +26,6 @@ def shape_text(dtype: np.dtype, shape: Sequence[int]) -> str:
     return f"{name}[{','.join(map(str, shape))}]"
 
 
-def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
-def _power_of_two(size: int) -> int:
-    return 1 << max(size - 1, 0).bit_length()
-
-
 @dataclasses.dataclass(frozen=True)
 class MemoryLayout:
     """An order of dimensions, and the tiles that the last of them are padded to."""
@@ -46,7 +38,7 @@ class MemoryLayout:
         sizes = list(shape)
         tile = self.tiling[0] if self.tiling else ()
         for axis, step in zip(self.major_to_minor[::-1], tile[::-1], strict=False):
-            sizes[axis] = _round_up(sizes[axis], step)
+            sizes[axis] = round_up(sizes[axis], step)
         # A tile with more dimensions than the array, as a scalar's has, adds them.
         return (*tile[: max(len(tile) - len(shape), 0)], *sizes)
 
@@ -60,17 +52,11 @@ class MemoryLayout:
 
 
 def _tiled(shape: Sequence[int], order: tuple[int, ...], bits: int) -> MemoryLayout:
-    packing = max(32 // bits, 1)
-    packed = ((packing, 1),) if packing > 1 else ()
-    if len(shape) < 2:
-        length = max(_LANES * packing, min(_power_of_two(math.prod(shape)), _LANES * _SUBLANES))
-        inner = ((_LANES,), *packed) if shape and packed else ()
-        return MemoryLayout(order, ((length,), *inner), bits)
-    size = shape[order[-2]]
-    rows = max(packing, min(_power_of_two(size), _SUBLANES))
-    if packing > 2 and size % (_SUBLANES * packing) == 0:
-        rows = _SUBLANES * packing
-    return MemoryLayout(order, ((rows, _LANES), *packed), bits)
+    packed = ((packing(bits), 1),) if packing(bits) > 1 else ()
+    tile = array_tile([shape[axis] for axis in order], bits)
+    if len(shape) == 1 and packed:
+        return MemoryLayout(order, (tile, (LANES,), *packed), bits)
+    return MemoryLayout(order, (tile, *packed) if len(shape) > 1 else (tile,), bits)
 
 
 def layout_of(shape: Sequence[int], dtype: np.dtype, asked: Any = None) -> MemoryLayout:

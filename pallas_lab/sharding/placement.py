@@ -150,6 +150,9 @@ class Placement(Viewed):
             ("HLO sharding", self.hlo_sharding),
         ]
 
+    def _ipython_display_(self) -> None:
+        self._view().display()
+
     def __repr__(self) -> str:
         rows = [("tile", "devices")]
         for tile, ids in enumerate(self.holders[:_TILES_PRINTED]):

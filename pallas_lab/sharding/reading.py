@@ -12,6 +12,7 @@ from jax.experimental.layout import Format, Layout
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.frontend.partitioning.jax_shardings import devices_in_order, hlo_text
 from pallas_lab.sharding import hlo
 from pallas_lab.sharding.assignment import Assignment, from_spec
 from pallas_lab.sharding.placement import Placement
@@ -120,8 +121,8 @@ def _read(sharding: Any, rank: int, mesh: Any) -> Request:
         request = _read(sharding.spec, rank, concrete)
         return dataclasses.replace(request, memory_kind=sharding.memory_kind or "device")
     if isinstance(sharding, Sharding):
-        devices = list(sharding._device_assignment)
-        assignment = hlo.parse(str(sharding._to_xla_hlo_sharding(rank)), rank, len(devices))
+        devices = devices_in_order(sharding)
+        assignment = hlo.parse(hlo_text(sharding, rank), rank, len(devices))
         return Request(assignment, devices, sharding.memory_kind or "device")
     on_mesh = list(mesh.devices.flat) if isinstance(mesh, Mesh) and not mesh.empty else None
     if isinstance(sharding, PartitionSpec):

@@ -206,12 +206,18 @@ class ReshardPlan(Viewed):
         """Each kind of move that occurs, with its count and bytes."""
         counts = collections.Counter(move.kind for move in self.moves)
         rows = [
-            (text, plural(counts[kind], "piece"), size_text(self.bytes_by_kind[kind]))
+            (text, plural(counts[kind], "piece"), f"{size_text(self.bytes_by_kind[kind])} in all")
             for kind, text in KINDS.items()
             if counts[kind]
         ]
         if far := [move.size_bytes for move in self.moves if move.crosses_hosts]:
-            rows.append(("of those, between hosts", plural(len(far), "piece"), size_text(sum(far))))
+            rows.append(
+                (
+                    "of those, between hosts",
+                    plural(len(far), "piece"),
+                    f"{size_text(sum(far))} in all",
+                )
+            )
         return rows
 
     def verdict(self) -> str:

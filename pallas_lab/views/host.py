@@ -217,6 +217,8 @@ class Output:
         self._handle = display(view._bundle(self.widget), raw=True, display_id=True)
 
     def store(self) -> None:
+        if self.widget is not None:
+            self.widget._payload = self._view.content().pack()
         if self._handle is not None:
             self._handle.update(self._view._bundle(self.widget), raw=True)
 

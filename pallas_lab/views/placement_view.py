@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from pallas_lab.errors import PallasLabError
 from pallas_lab.sharding.placement import Placement, index_text
 from pallas_lab.views.chip_sheet import ChipSheet, chips_data, ink_on
-from pallas_lab.views.host import Payload, View
+from pallas_lab.views.host import Output, Payload, View
 from pallas_lab.views.tile_sheet import TileSheet
 
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#999999")
@@ -59,11 +59,23 @@ class PlacementView(View):
 
     def __init__(self, placed: Placement) -> None:
         self._placed, self.title = placed, placed.headline()
+        self._chosen: list[list[str]] | None = None
         self._names = {str(name): name for name, _ in placed.assignment.axes}
 
     def state(self) -> dict[str, Any]:
         """`spec` has, for each dimension, the names of the mesh axes that cut it."""
         return {"spec": [list(map(str, entries)) for entries in self._placed.assignment.spec]}
+
+    def display(self) -> None:
+        """Shows the view, and stores it again whenever its spec is changed."""
+        output = Output(self)
+
+        def store(change: Any) -> None:
+            self._chosen = change.new
+            output.store()
+
+        if output.widget is not None:
+            output.widget.observe(store, "spec")
 
     def _variant(self, spec: Any) -> dict[str, Any]:
         parts = (tuple(self._names.get(name, name) for name in names) for names in spec)
@@ -80,6 +92,8 @@ class PlacementView(View):
         prepared = specs if self._names and len(specs) <= most else []
         variants = [(spec, self._variant(spec)) for spec in prepared]
         variants.append((self.state()["spec"], placed_data(placed)))
+        if self._chosen is not None:
+            variants.append((self._chosen, self._variant(self._chosen)))
         return Payload(
             {
                 "slices": chips_data(placed.topology),

@@ -4,8 +4,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from pallas_lab.sharding import collectives
 from pallas_lab.sharding.function_shardings import COLUMNS, Shardings
 from pallas_lab.sharding.placement import Placement
+from pallas_lab.text import table_text
+from pallas_lab.timing.collective_costs import CollectiveCosts
+from pallas_lab.views.captions import captioned
 from pallas_lab.views.chip_sheet import chips_data
 from pallas_lab.views.host import Payload, View
 from pallas_lab.views.placement_view import placed_data
@@ -20,11 +24,16 @@ class ShardingsView(View):
     def __init__(self, shardings: Shardings) -> None:
         self._shardings, self.title = shardings, shardings.headline()
         self._shown = shardings.notable(_ROWS_SHOWN)
+        self._collectives = shardings.communication[:_ROWS_SHOWN]
 
     def state(self) -> dict[str, Any]:
-        """`selection` is a row of the table. It starts on the largest reshard."""
+        """A row of each table: at first the largest reshard, and the slowest collective."""
         sizes = [value.received_bytes for value in self._shown]
-        return {"selection": sizes.index(max(sizes)) if sizes else None}
+        times = [one.estimated_seconds or 0 for one in self._collectives]
+        return {
+            "selection": sizes.index(max(sizes)) if sizes else None,
+            "collective": times.index(max(times)) if times else None,
+        }
 
     def content(self) -> Payload:
         numbers: dict[Placement, int] = {}
@@ -39,6 +48,18 @@ class ShardingsView(View):
             for value in self._shown
         ]
         hidden = len(self._shardings) - len(rows)
+        hidden += len(self._shardings.communication) - len(self._collectives)
+        costs = CollectiveCosts(self._shardings.topology)
+        patterns: dict[tuple[object, ...], int] = {}
+        drawn, moves = [], []
+        for one in self._collectives:
+            key = (one.is_pairwise, *map(tuple, one.groups))
+            if patterns.setdefault(key, len(drawn)) == len(drawn):
+                drawn.append(
+                    {"groups": one.groups, "pairs": one.is_pairwise, "links": one.links(costs)}
+                )
+            source = one.location.source if one.location else ""
+            moves.append({"cells": one.cells(), "source": source, "pattern": patterns[key]})
         return Payload(
             {
                 "headline": self.title + (f"; {hidden:,} are not listed" if hidden else ""),
@@ -46,6 +67,12 @@ class ShardingsView(View):
                 "columns": COLUMNS,
                 "rows": rows,
                 "placements": list(map(placed_data, numbers)),
+                "communication": {
+                    "columns": collectives.COLUMNS,
+                    "rows": moves,
+                    "patterns": drawn,
+                    "note": self._shardings.communication_note(),
+                },
                 "slices": chips_data(self._shardings.topology),
             }
         )
@@ -75,4 +102,6 @@ class ShardingsView(View):
         held.set_yticks(range(len(values)), labels, size=7, parse_math=False)
         held.invert_yaxis()
         figure.suptitle(self.title, x=0.01, ha="left", size=9, parse_math=False)
-        return figure
+        moves = [one.cells() for one in self._collectives]
+        listed = table_text([collectives.COLUMNS, *moves], right=(2, 3, 4)) if moves else ""
+        return captioned(figure, f"{listed}\n{self._shardings.communication_note()}".strip())

@@ -125,9 +125,10 @@ def test_tiles_and_chips_are_linked_and_the_spec_can_change(page, tmp_path):
 @pytest.mark.browser
 def test_a_row_of_shardings_shows_its_placement(page, tmp_path):
     page.goto(shardings().to_html(tmp_path / "view.html").as_uri())
-    rows, chosen = page.locator("tbody tr:visible"), page.locator(".chosen")
+    arrays, chosen = page.get_by_label("Arrays"), page.locator(".chosen")
+    rows = arrays.locator("tbody tr:visible")
     expect(chosen).to_contain_text("resharded from P('x', None)")
-    expect(page.locator("[aria-selected=true]")).to_contain_text("# <img src=x>")
+    expect(arrays.locator("[aria-selected=true]")).to_contain_text("# <img src=x>")
     rows.first.click()
     expect(chosen).to_have_text("x: f32[64,32] as P('x', None) on v5e:2x2")
     expect(page.locator("dl")).to_contain_text("2 of f32[32,32]")
@@ -136,6 +137,35 @@ def test_a_row_of_shardings_shows_its_placement(page, tmp_path):
     expect(rows).to_have_count(3)
     page.get_by_label("Arrays").press("ArrowDown")
     expect(chosen).to_contain_text("with_sharding_constraint")
+
+
+@pytest.mark.browser
+def test_the_chosen_collective_is_drawn_on_its_links(page, tmp_path):
+    def sums(v):
+        return jax.lax.psum(v, "x") + jax.lax.psum(v[:1], ("x", "y"))
+
+    fn = jax.shard_map(sums, mesh=MESH, in_specs=P("x", "y"), out_specs=P(None, "y"))
+    found = lab.shardings(fn, jax.ShapeDtypeStruct((2**13, 512), np.float32))
+    page.goto(found.to_html(tmp_path / "view.html").as_uri())
+    caption, chips = page.locator(".links figcaption"), page.locator(".links canvas")
+    expect(caption).to_have_text("all-reduce: 2 groups of 2 devices, over 4 links")
+    before = chips.screenshot()
+    page.get_by_label("Collectives").get_by_text("x, y").click()
+    expect(caption).to_have_text("all-reduce: 1 group of 4 devices, over 8 links")
+    wait_until(lambda: chips.screenshot() != before, "the links to be drawn again")
+
+
+@pytest.mark.browser
+def test_a_narrow_plan_keeps_its_figures_clear_of_the_chips(page, tmp_path):
+    mesh = TWO.mesh({"x": 2, "y": 4})
+    plan = lab.reshard_plan((2**14, 2**14), P(("x", "y")), P(None, ("x", "y")), mesh=mesh)
+    page.set_viewport_size({"width": 700, "height": 700})
+    page.goto(plan.to_html(tmp_path / "view.html").as_uri())
+    totals, chips = (
+        page.get_by_label("Totals").bounding_box(),
+        page.locator("canvas").bounding_box(),
+    )
+    assert totals["x"] + totals["width"] <= chips["x"]
 
 
 @pytest.mark.browser
@@ -196,12 +226,14 @@ def test_a_pod_in_a_notebook_takes_other_specs_from_the_kernel(jupyter, page):
     view = notebook.view(0, live=True)
     view.get_by_label("Cut dimension 1 along z").click()
     expect(view.locator("dl")).to_contain_text("16 GiB of device memory")
+    wait_until(lambda: "['z']" in str(notebook.outputs(0)), "the chosen spec to be stored")
     expect(notebook.view(1, live=True)).to_be_attached()
     notebook.evaluate("setattr(widget, 'spec', [['z', 'y'], ['x']])")
     expect(notebook.view(1).locator("header")).to_contain_text("P(('z', 'y'), 'x')")
 
     notebook.reopen_without_kernel()
     view = notebook.view(0, live=False)
-    expect(view.locator("dl")).to_contain_text("256 GiB of device memory")
-    view.get_by_label("Cut dimension 1 along z").click()
+    expect(view.locator("dl")).to_contain_text("16 GiB of device memory")
+    view.get_by_label("Cut dimension 1 along y").click()
     expect(view.get_by_role("alert")).to_have_text(re.compile("kernel"))
+    expect(view.locator("header")).to_have_text("P('x', ('z', 'y')) cannot be shown")

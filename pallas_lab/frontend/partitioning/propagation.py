@@ -6,19 +6,23 @@ result is unused and takes on its operand's sharding, so the probes do not chang
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import config as jax_config
-from jax._src import core as jax_core
-from jax._src.interpreters import mlir
-from jax._src.lib.mlir import ir, passmanager
-from jax._src.lib.mlir.dialects import hlo
-from jax._src.sharding_impls import UNSPECIFIED
-from jax.sharding import NamedSharding, Sharding
+from jax.sharding import AbstractMesh, NamedSharding, Sharding
 
+from pallas_lab.frontend.export.cpu_backend import chips_left_alone
 from pallas_lab.frontend.export.lowerable import map_jaxprs
+from pallas_lab.frontend.private_jax import (
+    hlo,
+    ir,
+    jax_config,
+    jax_core,
+    mlir,
+    passmanager,
+    sharding_impls,
+)
 from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, Traced, equations, tracing_context
 
 # These hold a jaxpr that combines scalars, not one that runs in the program.
@@ -71,11 +75,11 @@ def _abstract(value: Any) -> Any:
     if isinstance(value, jax.sharding.Mesh):
         return value.abstract_mesh
     if isinstance(value, Sharding):
-        return UNSPECIFIED
+        return sharding_impls.UNSPECIFIED
     return tuple(map(_abstract, value)) if type(value) is tuple else value
 
 
-def _named(stated: Any) -> NamedSharding | None:
+def named_sharding(stated: Any) -> NamedSharding | None:
     sharding = getattr(stated, "sharding", stated)
     return _abstract(sharding) if isinstance(sharding, NamedSharding) else None
 
@@ -86,14 +90,50 @@ def _like(equation: Any, primitive: Any, invars: Any, outvars: Any, **params: An
     )
 
 
+def stubbed(body: Any, equation: Any) -> Any:
+    """A body that takes and gives the same, and does nothing that XLA can see."""
+    outvars = [jax_core.Var(variable.aval) for variable in body.outvars]
+    arrays = [v for v in body.invars if isinstance(v.aval, jax_core.ShapedArray)]
+    call = _like(equation, _opaque_p, arrays, outvars, avals=tuple(v.aval for v in outvars))
+    return body.replace(eqns=[call], outvars=outvars, effects=frozenset())
+
+
 def _without_kernels(body: Any) -> Any:
     """Lowering a kernel is slow and may fail, and no sharding passes through one."""
     kernel = next((e for e in equations(body) if e.primitive.name in KERNEL_CALLS), None)
-    if kernel is None:
-        return body
-    outvars = [jax_core.Var(variable.aval) for variable in body.outvars]
-    call = _like(kernel, _opaque_p, [], outvars, avals=tuple(v.aval for v in outvars))
-    return body.replace(eqns=[call], outvars=outvars, effects=frozenset())
+    return body if kernel is None else stubbed(body, kernel)
+
+
+def own_sharding(argument: Any) -> Any:
+    if isinstance(argument, jax.Array) and not argument.committed:
+        return None
+    return getattr(argument, "sharding", None)
+
+
+def argument_type(aval: Any, stated: Any) -> jax.ShapeDtypeStruct:
+    named = named_sharding(stated)
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=named, weak_type=aval.weak_type)
+
+
+def lowered_module(
+    traced: Traced,
+    mesh: AbstractMesh,
+    program: Callable[..., Any],
+    args: Sequence[Any],
+    wanted: Any = None,
+) -> Any:
+    """The StableHLO of `program(*args)`, with Shardy's annotations. `wanted` is for its results."""
+    # Without one sharded argument, JAX would lower for one device.
+    anchor = jax.ShapeDtypeStruct((), "int32", sharding=NamedSharding(mesh, jax.P()))
+    with (
+        chips_left_alone(),
+        tracing_context(traced.topology, mesh),
+        jax_config.use_shardy_partitioner(True),
+    ):
+        function = jax.jit(
+            lambda _, *values: program(*values), keep_unused=True, out_shardings=wanted
+        )
+        return function.trace(anchor, *args).lower(lowering_platforms=("tpu",)).compiler_ir()
 
 
 def marked(equation: Any, numbers: Sequence[int | None], stated: Sequence[Any]) -> list[Any]:
@@ -105,7 +145,9 @@ def marked(equation: Any, numbers: Sequence[int | None], stated: Sequence[Any]) 
         return _like(equation, _probe_p, [source], [outvars[n]], **params)
 
     if kind == "device_put":
-        return [probe(source, n, _named(stated[n])) for n, source in enumerate(equation.invars)]
+        return [
+            probe(source, n, named_sharding(stated[n])) for n, source in enumerate(equation.invars)
+        ]
     if kind in KERNEL_CALLS:
         avals = tuple(variable.aval for variable in outvars)
         arrays = [v for v in equation.invars if isinstance(v.aval, jax_core.ShapedArray)]
@@ -124,13 +166,13 @@ def propagate(
     traced: Traced, jaxpr: Any, values: list[Any], inputs: list[Any], outputs: list[Any]
 ) -> dict[int, tuple[str, str]]:
     """For each probed value's position in `values`, its mesh's axes and its dimensions."""
-    meshes = [named.mesh for value in values if (named := _named(value.stated))]
+    meshes = [named.mesh for value in values if (named := named_sharding(value.stated))]
     mesh = max(meshes, key=lambda mesh: mesh.size, default=None)
     if mesh is None:
         return {}
     numbers = {value: n for n, value in enumerate(values)}
 
-    def program(_: Any, *args: Any) -> Any:
+    def program(*args: Any) -> Any:
         probed = [
             _probe_p.bind(x, aval=value.aval, number=numbers[value], sharding=None)
             for x, value in zip(args, inputs, strict=True)
@@ -138,21 +180,9 @@ def propagate(
         consts = traced.closed_jaxpr.consts
         return jax_core.eval_jaxpr(jaxpr, consts, *probed)
 
-    args = [
-        jax.ShapeDtypeStruct(
-            v.aval.shape, v.aval.dtype, sharding=_named(v.stated), weak_type=v.aval.weak_type
-        )
-        for v in inputs
-    ]
-    # Without one sharded argument, JAX would lower for one device.
-    anchor = jax.ShapeDtypeStruct((), "int32", sharding=NamedSharding(mesh, jax.P()))
-    with tracing_context(traced.topology, mesh), jax_config.use_shardy_partitioner(True):
-        lowered = (
-            jax.jit(program, keep_unused=True)
-            .trace(anchor, *args)
-            .lower(lowering_platforms=("tpu",))
-        )
-        module = lowered.compiler_ir()
+    module = lowered_module(
+        traced, mesh, program, [argument_type(v.aval, v.stated) for v in inputs]
+    )
     with module.context:
         pipeline = passmanager.PassManager.parse("builtin.module(sdy-propagation-pipeline)")
         pipeline.run(module.operation)

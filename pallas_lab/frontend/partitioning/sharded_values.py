@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax._src import core as jax_core
 from jax.experimental.layout import Format, Layout
-from jax.sharding import NamedSharding, Sharding
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, Sharding
 
 from pallas_lab.frontend.export.lowerable import map_jaxprs
 from pallas_lab.frontend.partitioning import propagation
+from pallas_lab.frontend.private_jax import jax_core
 from pallas_lab.frontend.tracing import sources
 from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, Traced, equations
 
@@ -46,7 +46,7 @@ def survey(traced: Traced, defined_at: sources.Frame | None) -> tuple[list[Value
     """The values in program order, and why the compiler's choices are unknown, if they are."""
     walk, closed = _Walk(), traced.closed_jaxpr
     inputs = [
-        walk.add("input", name, aval, defined_at, _own_sharding(arg))
+        walk.add("input", name, aval, defined_at, propagation.own_sharding(arg))
         for name, aval, arg in zip(traced.arg_names, closed.in_avals, traced.args, strict=True)
     ]
     marked, results = walk.jaxpr(closed.jaxpr, inputs, (defined_at,) if defined_at else ())
@@ -64,10 +64,11 @@ def survey(traced: Traced, defined_at: sources.Frame | None) -> tuple[list[Value
     return walk.values, ""
 
 
-def _own_sharding(argument: Any) -> Any:
-    if isinstance(argument, jax.Array) and not argument.committed:
-        return None
-    return getattr(argument, "sharding", None)
+def widest_mesh(values: Sequence[Value]) -> Mesh | AbstractMesh | None:
+    """Of those that the author names anywhere."""
+    stated = (getattr(value.stated, "sharding", value.stated) for value in values)
+    meshes = [one.mesh for one in stated if isinstance(one, NamedSharding)]
+    return max(meshes, key=lambda mesh: (mesh.size, isinstance(mesh, Mesh)), default=None)
 
 
 def _given(sharding: Any, layout: Any = None) -> Any:

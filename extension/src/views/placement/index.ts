@@ -22,6 +22,11 @@ function toggled(spec: Spec, dimension: number, axis: string): Spec {
   return without;
 }
 
+function specText(spec: Spec): string {
+  const quoted = spec.map((names) => names.map((name) => `'${name}'`));
+  return `P(${quoted.map((names) => (names.length > 1 ? `(${names.join(", ")})` : (names[0] ?? "None"))).join(", ")})`;
+}
+
 export const mount: Mount<Data> = (root, host) => {
   const { slices, shape, axes, variants } = host.data;
   const panel = new PlacementPanel(slices, host.signal);
@@ -57,9 +62,8 @@ export const mount: Mount<Data> = (root, host) => {
     if (key !== JSON.stringify(host.get("spec"))) return;
     problem.textContent = "error" in variant ? variant.error : "";
     panel.node.hidden = "error" in variant;
-    if ("error" in variant) return;
-    headline.textContent = variant.headline;
-    panel.show(variant);
+    headline.textContent = "error" in variant ? `${specText(spec)} cannot be shown` : variant.headline;
+    if (!("error" in variant)) panel.show(variant);
   }
 
   const editor = buttons.map((row, n) =>

@@ -36,17 +36,8 @@ export const mount: Mount<Data> = (root, host) => {
     map.drawLinks(context, theme);
     if (!arrows.length) map.drawNetwork(context, theme);
     const used = new Set(incoming.flatMap((move) => [...routes.subarray(routeStarts[move], routeStarts[move + 1])]));
-    const widest = Math.min(5, map.size / 4);
-    slices.links.forEach(([from, to], link) => {
-      if (!loads[link] || (device >= 0 && !used.has(link))) return;
-      const stroke = { color: theme.accent, width: widest * (0.2 + (0.8 * loads[link]) / heaviest) };
-      const path = map.path(from, to);
-      if (map.size > 20 && path.length === 1 && path[0].length === 2) {
-        // The line stops short, so that its blunt end does not show beside the arrow's point.
-        const [a, b] = path[0];
-        strokePath(context, [[a, { x: a.x + 0.8 * (b.x - a.x), y: a.y + 0.8 * (b.y - a.y) }]], stroke);
-        strokePath(context, path, { ...stroke, width: Math.min(stroke.width, 2.5), arrow: true });
-      } else strokePath(context, path, stroke);
+    loads.forEach((load: number, link: number) => {
+      if (load && (device < 0 || used.has(link))) map.drawFlow(context, theme, link, load / heaviest);
     });
     const senders = new Set(incoming.map((move) => source[move]));
     map.drawDevices(context, theme, (id) => ({

@@ -63,6 +63,18 @@ export class DeviceMap extends ChipMap {
     }
   }
 
+  /** Traffic on one link. `share` is its load, as a part of the heaviest. */
+  drawFlow(context: CanvasRenderingContext2D, theme: Theme, link: number, share: number): void {
+    const [from, to] = this.slices.links[link];
+    const stroke = { color: theme.accent, width: Math.min(5, this.size / 4) * (0.2 + 0.8 * share) };
+    const path = this.path(from, to);
+    if (this.size <= 20 || path.length !== 1 || path[0].length !== 2) return strokePath(context, path, stroke);
+    // The line stops short, so that its blunt end does not show beside the arrow's point.
+    const [a, b] = path[0];
+    strokePath(context, [[a, { x: a.x + 0.8 * (b.x - a.x), y: a.y + 0.8 * (b.y - a.y) }]], stroke);
+    strokePath(context, path, { ...stroke, width: Math.min(stroke.width, 2.5), arrow: true });
+  }
+
   drawDevices(context: CanvasRenderingContext2D, theme: Theme, style: (device: number) => DeviceStyle): void {
     context.save();
     context.font = `${this.size < 28 ? 9 : 12}px ${theme.font}`;

@@ -1,8 +1,9 @@
-/** The arrays of a function, and the placement of the chosen one. */
+/** The collectives and the arrays of a function, with the chosen one of each on the chips. */
 import { h, type Mount } from "../kit";
 import type { Slices } from "../sharding/devices";
 import { PlacementPanel, type Placed } from "../sharding/panel";
-import { choiceTable } from "../sharding/table";
+import { choiceTable, sourceHead, sourceRow } from "../sharding/table";
+import { communicationPanel, type Communication } from "./communication";
 import "./style.css";
 
 interface Data {
@@ -12,23 +13,17 @@ interface Data {
   rows: { cells: string[]; source: string; notable: boolean; placed: number | null; from: string | null }[];
   placements: Placed[];
   slices: Slices;
+  /** Absent in outputs that version 0.1 stored. */
+  communication?: Communication;
 }
 
 const CLASSES = ["", "pl-mono", "pl-mono", "pl-muted", "number", "number receives", "pl-muted"];
 
 export const mount: Mount<Data> = (root, host) => {
-  const { headline, caveat, columns, rows, placements, slices } = host.data;
+  const { headline, caveat, columns, rows, placements, slices, communication } = host.data;
   const panel = new PlacementPanel(slices, host.signal);
   const chosen = h("output");
-  const lines = rows.map(({ cells, source }) =>
-    h(
-      "tr",
-      {},
-      cells.map((cell, n) => h("td", { class: CLASSES[n] }, cell)),
-      h("td", { class: "pl-mono source", title: source }, source),
-    ),
-  );
-  const head = [...columns, ""].map((name, n) => h("th", { class: CLASSES[n]?.startsWith("number") ? "number" : "" }, name));
+  const lines = rows.map((row) => sourceRow(row, CLASSES));
   const brief = h("input", {
     type: "checkbox",
     onchange: () => lines.forEach((line, n) => (line.hidden = brief.checked && !rows[n].notable)),
@@ -47,7 +42,8 @@ export const mount: Mount<Data> = (root, host) => {
   root.append(
     h("header", {}, h("b", {}, headline), h("label", {}, brief, "Hide inherited")),
     h("div", { class: "problem" }, caveat || null),
-    choiceTable(host, "Arrays", head, lines),
+    ...(communication ? communicationPanel(host, communication, slices) : []),
+    choiceTable(host, "Arrays", sourceHead(columns, CLASSES), lines),
     h("header", { class: "chosen" }, chosen),
     panel.node,
   );
