@@ -1,4 +1,4 @@
-"""tokamax's attention and grouped-matmul kernels on v5p, against the times in its repository."""
+"""tokamax's attention and grouped-matmul kernels, and the times of the latter on v5p."""
 
 import functools
 import shutil
@@ -31,6 +31,8 @@ def install() -> Path:
         )
         subprocess.run([*pip, "--quiet", "--target", folder, TOKAMAX], check=True)
     sys.path.append(str(folder))
+    # tokamax imports flax 0.12.12, which imports a name that JAX 0.12.2 dropped.
+    vars(sys.modules["jax._src.tree_util"]).setdefault("_registry", {})
     return folder / "tokamax"
 
 
@@ -62,8 +64,9 @@ def attention(row: dict[str, str]) -> tuple[Any, ...]:
         **{key: row[key] == "True" for key in row if key.startswith("use_")},
     )
     op = ops.PallasMosaicTpuFlashAttention(config=config, bypass_device_check=True)
-    x = _bf16(*(int(row[key]) for key in ("batch", "seq", "heads", "d")))
-    return functools.partial(op, is_causal=row["causal"] == "True"), x, x, x
+    inputs = (_bf16(*map(int, row[name].split("x"))) for name in "qkv")
+    flags = {"is_causal": row["causal"] == "True", "return_residuals": row["residuals"] == "True"}
+    return functools.partial(op, **flags), *inputs
 
 
 def estimate(build: Any, chip: str, row: dict[str, str], compiler: bool) -> float:
@@ -73,17 +76,12 @@ def estimate(build: Any, chip: str, row: dict[str, str], compiler: bool) -> floa
 
 def points() -> list[Point]:
     install()
-    kinds = {
-        "grouped_matmul": ("v5p grouped matmuls", grouped_matmul),
-        "splash_attention_fwd": ("v5p attention", attention),
-    }
     return [
         Point(
-            group,
+            "v5p grouped matmuls",
             row["shapes"].partition(" group_sizes")[0],
             float(row["measured_seconds"]),
-            functools.partial(estimate, build, "v5p", row),
+            functools.partial(estimate, grouped_matmul, "v5p", row),
         )
-        for kernel, (group, build) in kinds.items()
-        for row in rows(kernel)
+        for row in rows("grouped_matmul")
     ]

@@ -2,22 +2,39 @@
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from pallas_lab.compiler.bundles import UNITS
 from pallas_lab.compiler.kernel import CompiledKernel
 from pallas_lab.compiler.summaries import OWN_CODE, short
 from pallas_lab.errors import PallasLabError
+from pallas_lab.results.finding import Finding
 from pallas_lab.text import size_text, table_text
-from pallas_lab.topology import resolve
+from pallas_lab.topology import Topology, resolve
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pallas_lab.compiler.report import CompileReport
-
 _SIZES = ("vmem_bytes", "vmem_limit_bytes", "buffer_bytes")
 _MEASURES = ("bundles", "instructions", *UNITS, "spills", *_SIZES)
+
+
+class Report(Protocol):
+    """What is compared of a `CompileReport`."""
+
+    name: str
+    topology: Topology
+    findings: list[Finding]
+    kernels: list[CompiledKernel]
+
+    @property
+    def ok(self) -> bool: ...
+
+    @property
+    def verdict(self) -> str: ...
+
+
+Reported = TypeVar("Reported", bound=Report)
 
 
 def measures(kernel: CompiledKernel | None) -> dict[str, int | None]:
@@ -67,7 +84,7 @@ class ReportDiff:
       pairs: `(before, after)` kernels; None where one side has no partner.
     """
 
-    def __init__(self, before: "CompileReport", after: "CompileReport") -> None:
+    def __init__(self, before: Report, after: Report) -> None:
         self.before, self.after = before, after
         named = {kernel.name: kernel for kernel in after.kernels}
         earlier = {kernel.name for kernel in before.kernels}
@@ -137,21 +154,21 @@ def _pair_name(pair: Sequence[CompiledKernel | None]) -> str:
     return " → ".join(dict.fromkeys(kernel.name if kernel else "(none)" for kernel in pair))
 
 
-def _headline(report: "CompileReport") -> str:
+def _headline(report: Report) -> str:
     return report.findings[0].message.partition("\n")[0] if report.findings else ""
 
 
-def _outcome(report: "CompileReport") -> str:
+def _outcome(report: Report) -> str:
     return report.verdict if report.ok else f"{report.verdict}: {_headline(report)}"
 
 
-class ChipReports(Mapping[str, "CompileReport"]):
+class ChipReports(Mapping[str, Reported], Generic[Reported]):
     """One function compiled for several topologies: reports by name, which print as a table."""
 
-    def __init__(self, reports: Sequence["CompileReport"]) -> None:
+    def __init__(self, reports: Sequence[Reported]) -> None:
         self._reports = {report.topology.name: report for report in reports}
 
-    def __getitem__(self, name: str) -> "CompileReport":
+    def __getitem__(self, name: str) -> Reported:
         try:
             return self._reports[resolve(name).name]
         except PallasLabError:

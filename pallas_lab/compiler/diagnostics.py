@@ -9,8 +9,8 @@ from pallas_lab.compiler.kernel import CompiledKernel
 from pallas_lab.frontend.export.mlir_locations import frames_in
 from pallas_lab.frontend.tracing.sources import is_authors
 from pallas_lab.linter import budgets, hints
-from pallas_lab.linter.buffers import budget_text
 from pallas_lab.linter.compiler_words import clean, headline_of, operand_at, places_in, quoting
+from pallas_lab.linter.kernel_buffers import budget_text
 from pallas_lab.results.finding import Finding, Location
 from pallas_lab.text import size_text
 from pallas_lab.topology import Topology

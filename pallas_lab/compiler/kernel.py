@@ -20,7 +20,7 @@ from pallas_lab.compiler.dumps import Dump, KernelDumps
 from pallas_lab.compiler.stages import Stage
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.export.kernel_sites import KernelSite
-from pallas_lab.linter.buffers import Buffer, buffers_of, total_bytes
+from pallas_lab.linter.kernel_buffers import Buffer, buffers_of, total_bytes
 from pallas_lab.results.finding import Location, file_label
 
 Parsed = TypeVar("Parsed")

@@ -42,7 +42,7 @@ class CompileReport:
     @property
     def ok(self) -> bool:
         """Whether there is no error. From `lab.compile`, that the TPU compiler accepted it."""
-        return not any(finding.severity == "error" for finding in self.findings)
+        return not any(finding.fails for finding in self.findings)
 
     @property
     def verdict(self) -> str:
@@ -70,7 +70,7 @@ class CompileReport:
     def raise_on_error(self) -> "CompileReport":
         """Raises `KernelError` unless `ok`, and otherwise returns this report."""
         if not self.ok:
-            raise KernelError([f for f in self.findings if f.severity == "error"], self)
+            raise KernelError([f for f in self.findings if f.fails], self)
         return self
 
     def kernel_for(self, body: Any) -> CompiledKernel | None:

@@ -21,8 +21,9 @@ from pallas_lab.frontend.export.exporter import Export, export, lowerable
 from pallas_lab.frontend.tracing.sources import is_authors
 from pallas_lab.frontend.tracing.tracer import Traced
 from pallas_lab.linter.budgets import vmem_capacity_bytes
-from pallas_lab.linter.buffers import limit_bytes
+from pallas_lab.linter.kernel_buffers import limit_bytes
 from pallas_lab.linter.linting import from_refusal, lint_errors, lint_findings, lowering_of
+from pallas_lab.results.allowing import with_comments_applied
 from pallas_lab.results.finding import Finding
 from pallas_lab.text import plural
 
@@ -114,7 +115,9 @@ def lint_traced(traced: Traced, *, steps: Log | None = None) -> CompileReport:
     """The report that Pallas lowering and our own rules give. It never asks libtpu."""
     steps = Log(steps or ())
     findings = _lint(traced, steps)
-    return _report(traced, findings, steps, _kernels(traced, None), checked=False)
+    return _report(
+        traced, with_comments_applied(findings), steps, _kernels(traced, None), checked=False
+    )
 
 
 _NO_LIBTPU = Finding(

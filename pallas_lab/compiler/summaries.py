@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pallas_lab.compiler.bundles import UNITS
 from pallas_lab.compiler.kernel import CompiledKernel, LineCount
-from pallas_lab.linter.buffers import budget_text
+from pallas_lab.linter.kernel_buffers import budget_text
 from pallas_lab.text import plural, size_text, table_text
 
 OWN_CODE = "grid loop, DMAs and other compiler code"

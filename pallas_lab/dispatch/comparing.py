@@ -27,7 +27,9 @@ class Comparison(Pictured):
         runs = self.before, self.after
         heights = [min(1 + 0.4 * len(run._timeline()._catalog["lanes"]), 5) for run in runs]
         figure = Figure(figsize=(10, sum(heights) + 0.8), layout="constrained")
-        end_ns = 1.01e9 * max(1e-9, *(summary.total_seconds for summary in self._summaries))
+        end_ns = 1.01e9 * max(
+            1e-9, *(r._timeline()._catalog["totals"]["end_ns"] * 1e-9 for r in runs)
+        )
         for run, name, axes in zip(
             runs, self._names, figure.subplots(2, height_ratios=heights), strict=True
         ):
@@ -44,7 +46,7 @@ class Comparison(Pictured):
 
     def __repr__(self) -> str:
         first, second = (
-            dict(summary.rows()) | {"Bound by": summary.bound} for summary in self._summaries
+            dict(summary.rows()) | {"Bound by": summary.bound or "-"} for summary in self._summaries
         )
         rows = [(label, first.get(label, "-"), second.get(label, "-")) for label in first | second]
         verdict = "One of the runs did not finish."
@@ -55,7 +57,8 @@ class Comparison(Pictured):
                 else f"{1 / self.speedup:.2f} times slower"
             )
             verdict = f"{self._names[1]} is an estimated {ratio} than {self._names[0]}."
-        return f"{verdict}\n\n{table_text([('', *self._names), *rows])}"
+        bases = dict.fromkeys(summary.basis for summary in self._summaries)
+        return "\n\n".join([verdict, table_text([("", *self._names), *rows]), *bases])
 
 
 def compare(before: Run, after: Run, *, names: tuple[str, str] = ("before", "after")) -> Comparison:

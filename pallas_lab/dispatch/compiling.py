@@ -75,7 +75,7 @@ def compile_for(
     topologies: Sequence[Topology | str] = tuple(GENERATIONS),
     mesh: Mapping[str, int] | None = None,
     timeout_seconds: float = service.TIMEOUT_SECONDS,
-) -> ChipReports:
+) -> ChipReports[CompileReport]:
     """Compiles `fn(*args)` for several chips.
 
     Args:

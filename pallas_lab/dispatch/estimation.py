@@ -1,14 +1,19 @@
 """`lab.estimate`: the timeline at full size, without the arithmetic."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from pallas_lab.compiler import service
+from pallas_lab.compiler.report import CompileReport
 from pallas_lab.dispatch.simulation import Options, execute
+from pallas_lab.dispatch.xla_additions import collective_cycles, copy_cycles
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.tracing.tracer import trace
+from pallas_lab.linter.linting import lint_errors
 from pallas_lab.program.ir import Op
 from pallas_lab.record.sites import Site
+from pallas_lab.results.allowing import with_comments_applied
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run
 from pallas_lab.timing.bundle_cycles import op_cycles
@@ -23,6 +28,15 @@ def check_compiler(compiler: bool | None) -> bool:
             "compiler=True needs libtpu: install the `tpu` extra, or pass compiler=False."
         )
     return service.libtpu_available() if compiler is None else bool(compiler)
+
+
+def _scheduled_cycles(report: CompileReport, sites: Mapping[Site, bool]) -> dict[Op, float]:
+    chip, cycles = hardware_of(report.topology.generation.name), {}
+    for call in dict.fromkeys(site.kernel for site in sites if site.kernel):
+        if kernel := report.kernel_for(call.params["jaxpr"]):
+            own = {site: ran for site, ran in sites.items() if site.kernel is call}
+            cycles.update(op_cycles(own, kernel.bundles, chip))
+    return cycles
 
 
 def estimate(
@@ -42,33 +56,32 @@ def estimate(
         loop bound depends must be values.
       topology: As for `simulate`.
       compiler: Take compute times from the TPU compiler's schedule, and report what it rejects.
-        By default, if libtpu is installed.
+        By default, if libtpu is installed. Otherwise the errors of `lint` are warnings.
       races: Also make the checks of ordering, which need no values.
       max_steps: As for `simulate`.
       max_events: As for `simulate`.
     """
     options = Options(max_steps=max_steps, max_events=max_events)
     use_compiler, traced = check_compiler(compiler), trace(fn, args, topology)
-    rejections: list[Finding] = []
+    added: list[Finding] = []
     if use_compiler:
         service.worker.start_early()
 
     def refine(sites: Mapping[Site, bool]) -> dict[Op, float]:
-        report, chip = service.compile_traced(traced), hardware_of(traced.topology.generation.name)
-        rejections.extend(report.findings)
-        cycles: dict[Op, float] = {}
-        for call in dict.fromkeys(site.kernel for site in sites if site.kernel):
-            if kernel := report.kernel_for(call.params["jaxpr"]):
-                own = {site: ran for site, ran in sites.items() if site.kernel is call}
-                cycles |= op_cycles(own, kernel.bundles, chip)
+        cycles, warnings = collective_cycles(traced, list(sites))
+        added.extend(warnings)
+        cycles |= copy_cycles(traced, sites)
+        if use_compiler:
+            report = service.compile_traced(traced)
+            added.extend(report.findings)
+            cycles |= _scheduled_cycles(report, sites)
         return cycles
 
-    run = execute(
-        traced,
-        options,
-        arithmetic=False,
-        accesses=bool(races),
-        refine=refine if use_compiler else None,
-    )
-    run.findings[:0] = rejections
+    run = execute(traced, options, arithmetic=False, accesses=bool(races), refine=refine)
+    if not use_compiler:
+        added += [dataclasses.replace(f, severity="warning") for f in lint_errors(traced)]
+    if not use_compiler or run.estimated_seconds is not None:
+        # These stand in for the few rejections that every run is warned of.
+        added += [finding for finding in run.findings if finding.kind != "compile-error"]
+        run.findings[:] = sorted(with_comments_applied(added), key=lambda f: not f.fails)
     return run

@@ -21,6 +21,7 @@ class _Row(NamedTuple):
     status: str = "not run"
     reason: str = ""
     checks: str = ""
+    basis: str = ""
 
     @property
     def label(self) -> str:
@@ -111,12 +112,13 @@ class Sweep(Pictured):
         ]
         lines = [
             f"{plural(len(self.table), 'configuration')}: {self._counts()}"
-            f"{' (interrupted)' * self.interrupted}. Times are estimates.",
+            f"{' (interrupted)' * self.interrupted}.",
             "",
             table_text([("", "time", "checks", ""), *rows], right=[1]),
         ]
         if hidden := len(self.table) - len(rows):
             lines.append(f"and {plural(hidden, 'more row')} in .table")
+        lines += dict.fromkeys(row.basis for row in self._good)
         if any("lint" in row.checks for row in self._good):
             lines.append(
                 "Lint does not see temporaries or layouts, so the compiler may yet refuse."

@@ -4,15 +4,13 @@ import concurrent.futures
 import contextlib
 import functools
 import itertools
-import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
-from tqdm import tqdm
 
 from pallas_lab.dispatch.compiling import lint
+from pallas_lab.dispatch.counting_bar import counting
 from pallas_lab.dispatch.estimation import check_compiler, estimate
 from pallas_lab.dispatch.sweep_table import COLUMNS, Configuration, Sweep
 from pallas_lab.errors import PallasLabError
@@ -43,20 +41,25 @@ def _try(
             findings = lint(fn, *args, topology=options["topology"]).findings
             if all(finding.kind == "compile-error" for finding in findings):
                 checks.append("lint")
-        if all(finding.severity != "error" for finding in findings):
+        if all(not finding.fails for finding in findings):
             run = estimate(fn, *args, **options)
+            if options["races"] and any(finding.kind == "limit" for finding in run.findings):
+                # Loads and stores are events too, so the time alone may yet be had.
+                options = options | {"races": False}
+                run = estimate(fn, *args, **options)
             findings = [*findings, *run.findings]
-            checks += ["compiler"] * options["compiler"]
+            checks += [name for name in ("compiler", "races") if options[name]]
     except Exception as error:
         return _failure(error)
     outcome: Configuration = {"checks": ", ".join(checks)}
-    if error_found := next((f for f in findings if f.severity == "error"), None):
+    if error_found := next((f for f in findings if f.fails), None):
         status = "rejected" if error_found.kind == "compile-error" else "faulty"
         return outcome | {"status": status, "reason": _first_line(error_found)}
     return outcome | {
         "status": "ok",
         "estimated_seconds": run.estimated_seconds,
-        "bound": run.summary().bound,
+        "bound": (summary := run.summary()).bound,
+        "basis": summary.basis,
         "reason": _first_line(findings[0]) if findings else "",
     }
 
@@ -123,37 +126,13 @@ def _configurations(space: Any) -> list[Configuration]:
     return [dict(values) for values in found]
 
 
-@contextlib.contextmanager
-def _progress_bar(total: int, is_shown: bool) -> Iterator[Callable[[int], object]]:
-    """In a notebook it is text, since a widget would leave "model not found" in the saved file."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if not (is_shown and hasattr(shell, "kernel")):
-        with tqdm(total=total, desc="Sweeping", leave=False, disable=not is_shown) as bar:
-            yield lambda done: bar.update()
-        return
-    from IPython.display import display
-
-    def text(done: int) -> dict[str, str]:
-        return {
-            "text/plain": tqdm.format_meter(
-                done, total, time.monotonic() - start, prefix="Sweeping"
-            )
-        }
-
-    start = time.monotonic()
-    handle = display(text(0), raw=True, display_id=True)
-    try:
-        yield lambda done: handle.update(text(done), raw=True)
-    finally:
-        handle.update({"text/plain": ""}, raw=True)
-
-
 def sweep(
     make_fn: Callable[..., Any],
     space: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]],
     *args: Any,
     topology: Topology | str | None = None,
     compiler: bool | None = None,
+    races: bool = True,
     executor: concurrent.futures.Executor | None = None,
     progress: bool = True,
 ) -> Sweep:
@@ -168,17 +147,22 @@ def sweep(
       *args: As for `estimate`.
       topology: As for `estimate`.
       compiler: As for `estimate`. What it rejects is dropped; without it, what `lint` does.
+      races: Drop the configurations that race, as `faulty`.
       executor: Spreads the work, as `ipyparallel.Client().executor()` does.
       progress: Show a progress bar.
     """
     configurations = _configurations(space)
-    options = {"topology": topology and resolve(topology), "compiler": check_compiler(compiler)}
+    options = {
+        "topology": topology and resolve(topology),
+        "compiler": check_compiler(compiler),
+        "races": bool(races),
+    }
     job = functools.partial(_try, make_fn, args, options)
     results: Any = ((n, job(values)) for n, values in enumerate(configurations))
     if executor is not None:
         results = _spread(executor, job, configurations)
     outcomes, interrupted = {}, False
-    with _progress_bar(len(configurations), progress) as advance:
+    with counting("Sweeping", len(configurations), progress) as advance:
         try:
             for n, outcome in results:
                 outcomes[n] = outcome

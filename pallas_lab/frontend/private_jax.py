@@ -54,7 +54,7 @@ NAMES = {
     "jax_callback": "_callback_op_sharding emit_python_callback",
     "jax_config": "_check_vma export_ignore_forward_compatibility "
     "hlo_source_file_canonicalization_regex include_full_tracebacks_in_locations "
-    "traceback_filtering traceback_in_locations_limit",
+    "traceback_filtering traceback_in_locations_limit use_shardy_partitioner",
     "jax_core": "JaxprEqn "
     "AbstractValue Jaxpr Literal Primitive ShapedArray Var eval_context eval_jaxpr "
     "eval_trace extend_axis_env_nd jaxprs_in_params new_jaxpr_eqn physical_aval "

@@ -3,7 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from pallas_lab.linter.buffers import Buffer, budget_text, buffers_of, limit_bytes, total_bytes
+from pallas_lab.linter.kernel_buffers import (
+    Buffer,
+    budget_text,
+    buffers_of,
+    limit_bytes,
+    total_bytes,
+)
 from pallas_lab.linter.problems import Problem, Subject, type_text
 from pallas_lab.program.ir import Frame, Program, Var, bits
 from pallas_lab.text import size_text

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from pallas_lab.results.finding import Finding, Location
-from pallas_lab.results.trace import SPAN_KINDS, Columns
+from pallas_lab.results.schema import SPAN_KINDS
+from pallas_lab.results.trace import Columns
 from pallas_lab.text import plural, size_text, time_text
 
-_WORTH_SAYING = 0.05  # The part of the run's time that a stall must take.
+_WORTH_SAYING = 0.05  # The part of the run's time that following the advice must save.
 _FEW_COPIES = 3  # One copy at the start or end of a kernel has nothing to overlap with.
 _MOST_SEARCH_STEPS = 100_000
 
@@ -24,8 +25,35 @@ def _location(catalog: dict[str, Any], site: int) -> tuple[Location, ...]:
     return ()
 
 
-def _warning(catalog: dict[str, Any], kind: str, site: int, message: str, hint: str) -> Finding:
-    return Finding(kind, message, hint, "warning", locations=_location(catalog, site))
+def _warning(
+    catalog: dict[str, Any], kind: str, site: int, message: str, hint: str, gain_ns: float
+) -> Iterator[Finding]:
+    """Nothing, if there is little to gain."""
+    if (share := gain_ns / catalog["totals"]["end_ns"]) >= _WORTH_SAYING:
+        message += (
+            f"\nThe model predicts a gain of up to {time_text(gain_ns * 1e-9)} ({share:.0%})."
+        )
+        details = {"gain_seconds": float(gain_ns) * 1e-9}
+        yield Finding(kind, message, hint, "warning", (), _location(catalog, site), details)
+
+
+def _covered_ns(starts: np.ndarray, ends: np.ndarray) -> float:
+    """The length of the union of some intervals."""
+    order = np.argsort(starts)
+    reached = np.maximum.accumulate(ends[order])
+    return float((reached - np.maximum(starts[order], np.r_[0, reached[:-1]])).clip(0).sum())
+
+
+def _slack_ns(catalog: dict[str, Any], dmas: Columns, spans: Columns, lane: int) -> float:
+    """The time between a device's first and last copy, beyond its compute or its moving of data."""
+    devices = np.array([one["device"] for one in catalog["lanes"]])
+    if not (own := devices[dmas["lane"]] == devices[lane]).any():
+        return 0
+    starts, ends = dmas["transfer_ns"][own], dmas["sent_ns"][own]
+    first, last = starts.min(), ends.max()
+    computes = (spans["lane"] == lane) & (spans["kind"] == SPAN_KINDS.index("compute"))
+    began, ended = (spans[name][computes].clip(first, last) for name in ("start_ns", "end_ns"))
+    return last - first - max((ended - began).sum(), _covered_ns(starts, ends))
 
 
 def _stalls(catalog: dict[str, Any], dmas: Columns, spans: Columns) -> Iterator[Finding]:
@@ -38,6 +66,7 @@ def _stalls(catalog: dict[str, Any], dmas: Columns, spans: Columns) -> Iterator[
     began = dict(
         zip(spans["end_ns"][waits].tolist(), spans["start_ns"][waits].tolist(), strict=True)
     )
+    slack_ns = _slack_ns(catalog, dmas, spans, lane)
     by_line = collections.defaultdict(list)
     for row in np.flatnonzero(dmas["lane"] == lane).tolist():
         site = catalog["sites"][dmas["site"][row]]
@@ -54,29 +83,33 @@ def _stalls(catalog: dict[str, Any], dmas: Columns, spans: Columns) -> Iterator[
         )
         exposed, site_number = (end - waited_from).sum(), int(dmas["site"][rows[0]])
         latency = catalog["totals"]["dma_latency_ns"]
-        if len(rows) < _FEW_COPIES or exposed < _WORTH_SAYING * catalog["totals"]["end_ns"]:
+        if len(rows) < _FEW_COPIES:
             continue
+        gain_ns = min(exposed, slack_ns)
         copies = plural(len(rows), "copy")
         at_once = not role and np.median(waited_from - start) < 0.1 * latency
+        hidden_ns = gain_ns
         if at_once and dmas["peer"][rows[0]] != lane:
             # A ring forwards what it has just received, so only compute could hide the wait.
             between = computes & (spans["start_ns"] > start.min()) & (spans["end_ns"] < end.max())
             busy = (spans["end_ns"] - spans["start_ns"])[between].sum()
-            at_once = busy >= _WORTH_SAYING * catalog["totals"]["end_ns"]
+            hidden_ns = min(gain_ns, busy)
         if at_once:
             message = (
                 f"{copies} are awaited as soon as they start, which costs "
                 f"{time_text(exposed * 1e-9)}"
             )
             hint = "Start the next copy before you work on the current one, with a second buffer."
-            yield _warning(catalog, "copy-awaited-at-once", site_number, message, hint)
+            yield from _warning(
+                catalog, "copy-awaited-at-once", site_number, message, hint, hidden_ns
+            )
         if np.median(sent - transfer) < latency / 2:
             message = (
                 f"{copies} of {size_text(np.median(size))} spend more time starting than moving "
                 "data"
             )
             hint = "Use larger blocks, or keep more copies in flight."
-            yield _warning(catalog, "small-dma", site_number, message, hint)
+            yield from _warning(catalog, "small-dma", site_number, message, hint, gain_ns)
 
 
 def physical_ring(chips: Sequence[int], links: Sequence[Sequence[int]]) -> list[int] | None:
@@ -107,7 +140,21 @@ def physical_ring(chips: Sequence[int], links: Sequence[Sequence[int]]) -> list[
     return None
 
 
-def _rings(catalog: dict[str, Any], dmas: Columns) -> Iterator[Finding]:
+def _detour_ns(catalog: dict[str, Any], dmas: Columns, spans: Columns) -> float:
+    """The waiting that would go if each copy took one hop, over a link of its own."""
+    hops = np.array([*map(len, catalog["routes"]), 0])[dmas["route"]]
+    far = {name: values[hops > 0] for name, values in dmas.items()}
+    travel_ns, latency_ns = far["end_ns"] - far["sent_ns"], far["transfer_ns"] - far["start_ns"]
+    direct_ns = latency_ns.min() + far["sent_ns"] - far["transfer_ns"] + travel_ns / hops[hops > 0]
+    taken, ideal = (
+        np.bincount(far["lane"], ns) for ns in (far["end_ns"] - far["start_ns"], direct_ns)
+    )
+    waits = spans["kind"] == SPAN_KINDS.index("peer wait")
+    waited = np.bincount(spans["lane"][waits], (spans["end_ns"] - spans["start_ns"])[waits], 1)
+    return waited.max() * (1 - ideal[taken.argmax()] / taken.max())
+
+
+def _rings(catalog: dict[str, Any], dmas: Columns, spans: Columns) -> Iterator[Finding]:
     lanes = catalog["lanes"]
     peers: dict[int, set[int]] = collections.defaultdict(set)
     farthest = (0, 0)
@@ -136,16 +183,17 @@ def _rings(catalog: dict[str, Any], dmas: Columns) -> Iterator[Finding]:
             "This order is one: topology.mesh(shape, devices=[topology.devices[i] for i in "
             f"{devices}])."
         )
-    yield _warning(
+    yield from _warning(
         catalog,
         "ring-not-physical",
         site,
         f"the ring is not a physical one: some neighbours are {hops} hops apart",
         hint,
+        _detour_ns(catalog, dmas, spans),
     )
 
 
 def advise(catalog: dict[str, Any], tables: dict[str, Columns]) -> list[Finding]:
     # A BlockSpec that serves an input and an output would be warned of twice.
     stalls = {(f.kind, f.locations): f for f in _stalls(catalog, tables["dmas"], tables["spans"])}
-    return [*stalls.values(), *_rings(catalog, tables["dmas"])]
+    return [*stalls.values(), *_rings(catalog, tables["dmas"], tables["spans"])]

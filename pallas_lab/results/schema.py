@@ -139,6 +139,8 @@ class Totals(TypedDict):
     peak_flops: float
     peak_hbm_bytes: float
     dma_latency_ns: float
+    finished: NotRequired[bool]
+    has_xla_collectives: NotRequired[bool]
 
 
 class Catalog(TypedDict):

@@ -5,15 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pallas_lab.results.accuracy import basis_text
 from pallas_lab.results.advice import advise
 from pallas_lab.results.finding import Finding
-from pallas_lab.results.trace import SPAN_KINDS, Columns, Trace
+from pallas_lab.results.schema import SPAN_KINDS
+from pallas_lab.results.trace import Columns, Trace
 from pallas_lab.text import size_text, table_text, time_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SATURATED = 0.7
+_AT_THE_LIMIT = 0.8  # Of the peak; HBM is taken to reach 87% of it.
 _BUSY = 0.9
 
 
@@ -32,16 +35,18 @@ class Summary:
     """Estimates. The three parts of the time are those of the last core to finish.
 
     Attributes:
-      bound: `compute`, `memory`, `latency`, `network` or `peers`.
+      bound: `compute`, `memory`, `latency`, `network` or `peers`. Empty if it did not finish.
+      total_seconds: None if it did not finish. The parts are then those before it stopped.
+      model, basis: `counts` or `bundles`; and in words, with the error measured for the chip.
       verdict: What bounds the kernel, in a sentence.
       flops: Of matmuls, for each device.
-      hbm_bytes: Moved by DMAs, for each device.
+      hbm_bytes: Moved by DMAs and by XLA's operations, for each device.
       flops_fraction, hbm_fraction: Of the device's peak rates: its position on the roofline.
       ridge_flops_per_byte: The intensity above which a kernel can be bound by compute.
       critical_path: Seconds on the critical path, by kind and source line.
     """
 
-    total_seconds: float
+    total_seconds: float | None
     compute_seconds: float
     exposed_dma_seconds: float
     peer_wait_seconds: float
@@ -55,6 +60,8 @@ class Summary:
     busiest_link: Link | None
     critical_path: "pd.DataFrame"
     warnings: list[Finding]
+    model: str
+    basis: str
 
     def rows(self) -> list[tuple[str, str]]:
         """The figures as labelled text."""
@@ -62,9 +69,11 @@ class Summary:
         def share(seconds: float) -> str:
             return f"{time_text(seconds)} ({seconds / (self.total_seconds or 1):.0%})"
 
+        if self.total_seconds is None:
+            return []
         intensity = self.flops / (self.hbm_bytes or 1)
         rows = [
-            ("Estimated time", time_text(self.total_seconds)),
+            ("Estimated time", f"{time_text(self.total_seconds)} from {self.model}"),
             ("Compute", share(self.compute_seconds)),
             ("Exposed DMA", share(self.exposed_dma_seconds)),
             ("Waiting for peers", share(self.peer_wait_seconds)),
@@ -78,6 +87,8 @@ class Summary:
         return rows
 
     def __repr__(self) -> str:
+        if self.total_seconds is None:
+            return self.verdict
         path = [
             (
                 "",
@@ -89,7 +100,7 @@ class Summary:
         ]
         critical = "Critical path:\n" + table_text(path, right=[1])
         return "\n\n".join(
-            [self.verdict, table_text(self.rows()), critical, *map(str, self.warnings)]
+            [self.verdict, table_text(self.rows()), critical, self.basis, *map(str, self.warnings)]
         )
 
 
@@ -140,11 +151,18 @@ def _parts(seconds: dict[str, float]) -> dict[str, float]:
 
 
 def _bound(
-    largest: str, parts: dict[str, float], total: float, mxu: float, hbm: float, link: Link | None
+    largest: str,
+    parts: dict[str, float],
+    total: float,
+    mxu: float,
+    hbm: float,
+    link: Link | None,
+    peers: str,
 ) -> tuple[str, str]:
     """`largest` is the part with most of the critical path."""
     share = f"{parts[largest] / total:.0%} of the time"
-    if largest != "peers" and hbm > _SATURATED and parts["compute"] < _BUSY * total:
+    waits_for_hbm = hbm > _SATURATED and parts["compute"] < _BUSY * total
+    if largest != "peers" and (waits_for_hbm or hbm > max(_AT_THE_LIMIT, mxu)):
         return "memory", f"Bound by HBM bandwidth: it moves data at {hbm:.0%} of the peak rate."
     if largest == "compute":
         return "compute", f"Bound by compute: the core works {share}, at {mxu:.0%} of peak FLOP/s."
@@ -159,10 +177,10 @@ def _bound(
             "network",
             f"Bound by the links: the busiest is in use {link.busy_fraction:.0%} of the time.",
         )
-    return "peers", f"Bound by waiting for other devices, {share}."
+    return "peers", f"Bound by waiting for {peers}, {share}."
 
 
-def summarize(trace: Trace) -> Summary:
+def summarize(trace: Trace, finished: bool = True) -> Summary:
     tables = {name: trace._table(name) for name in ("dmas", "spans")}
     catalog, spans = trace._catalog, tables["spans"]
     totals, lanes = catalog["totals"], catalog["lanes"]
@@ -181,11 +199,16 @@ def summarize(trace: Trace) -> Summary:
     flops, hbm_bytes = totals["flops"] / devices, totals["hbm_bytes"] / devices
     mxu, hbm = flops / span / totals["peak_flops"], hbm_bytes / span / totals["peak_hbm_bytes"]
     link = _busiest_link(catalog, tables["dmas"])
-    bound, verdict = _bound(largest, parts, span, mxu, hbm, link)
-    if catalog["blocked"]:
-        verdict = "The run did not finish; these figures cover the part before it stopped."
+    peers = "other devices" if devices > 1 else "the chip's other cores"
+    bound, verdict = _bound(largest, parts, span, mxu, hbm, link, peers)
+    finished = finished and totals.get("finished", not catalog["blocked"])
+    if not finished:
+        bound, verdict = "", "The run did not finish, so it has no estimated time."
+    basis = basis_text(totals["model"], catalog["topology"]["name"])
+    if not totals.get("has_xla_collectives", True):
+        basis += " They leave out the collectives that XLA adds, which lab.estimate counts."
     return Summary(
-        total_seconds=total,
+        total_seconds=total if finished else None,
         compute_seconds=parts["compute"],
         exposed_dma_seconds=parts["dma"],
         peer_wait_seconds=parts["peers"],
@@ -198,5 +221,7 @@ def summarize(trace: Trace) -> Summary:
         ridge_flops_per_byte=totals["peak_flops"] / totals["peak_hbm_bytes"],
         busiest_link=link,
         critical_path=path,
-        warnings=advise(catalog, tables),
+        warnings=advise(catalog, tables) if finished else [],
+        model=totals["model"],
+        basis=basis,
     )

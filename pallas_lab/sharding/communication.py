@@ -9,7 +9,12 @@ from pallas_lab.errors import Crash, PallasLabError
 from pallas_lab.frontend.conversion.mesh_rules import layout_of
 from pallas_lab.frontend.conversion.to_program import convert
 from pallas_lab.frontend.tracing.tracer import Traced
-from pallas_lab.sharding.collectives import Collective, added_by_xla, with_copies_made, written_out
+from pallas_lab.sharding.collective_rows import (
+    Collective,
+    added_by_xla,
+    with_copies_made,
+    written_out,
+)
 from pallas_lab.topology import Topology
 
 if TYPE_CHECKING:

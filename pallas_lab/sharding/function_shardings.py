@@ -16,9 +16,9 @@ from pallas_lab.frontend.tracing import sources
 from pallas_lab.frontend.tracing.tracer import Traced
 from pallas_lab.results.display import Viewed
 from pallas_lab.results.finding import Location
-from pallas_lab.sharding import collectives, hlo
+from pallas_lab.sharding import collective_rows, hlo
 from pallas_lab.sharding.assignment import from_axes
-from pallas_lab.sharding.collectives import Collective
+from pallas_lab.sharding.collective_rows import Collective
 from pallas_lab.sharding.communication import Communication, RunCopies
 from pallas_lab.sharding.layouts import shape_text
 from pallas_lab.sharding.placement import Placement, topology_text
@@ -219,7 +219,7 @@ class Shardings(Viewed):
     @property
     def collectives(self) -> "pd.DataFrame":
         """One row for each collective, and for each line of remote copies in a kernel."""
-        return collectives.table_of(self.communication)
+        return collective_rows.table_of(self.communication)
 
     def communication_note(self) -> str:
         return self._traffic.note
@@ -248,7 +248,7 @@ class Shardings(Viewed):
         table = table_text([(*COLUMNS, ""), *rows], right=(4, 5))
         more = f"and {rest:,} more, in .table" if rest else ""
         moves = [one.cells() for one in self.communication[:_ROWS_PRINTED]]
-        listed = table_text([collectives.COLUMNS, *moves], right=(2, 3, 4)) if moves else ""
+        listed = table_text([collective_rows.COLUMNS, *moves], right=(2, 3, 4)) if moves else ""
         if unlisted := len(self.communication) - len(moves):
             listed += f"\nand {unlisted:,} more, in .collectives"
         parts = self.headline(), table, more, listed, self.communication_note(), self.caveat()

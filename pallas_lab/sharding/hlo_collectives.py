@@ -9,9 +9,9 @@ import numpy as np
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.partitioning.partitioner import MARK
+from pallas_lab.timing.collective_costs import XLA_NAMES
 
-_KINDS = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute")
-_KINDS += ("collective-broadcast", "ragged-all-to-all")
+_KINDS = set(XLA_NAMES.values())
 _INSTRUCTION = re.compile(r"^\s+(?:ROOT )?(%?[\w.-]+) = (.*?) ([\w-]+)\((.*)$", re.MULTILINE)
 _ARRAY = re.compile(r"\b(pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
 _IOTA = r"\[([\d,]+)\](?:T\(([\d,]+)\))?"

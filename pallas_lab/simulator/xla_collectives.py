@@ -12,6 +12,7 @@ from pallas_lab.simulator.code import Coroutine
 from pallas_lab.simulator.conditions import Value
 from pallas_lab.simulator.core import Core
 from pallas_lab.simulator.peers import axis_index
+from pallas_lab.simulator.scheduler import Gathering
 
 
 def _total(values: Sequence[np.ndarray]) -> np.ndarray:
@@ -51,6 +52,17 @@ def _exchange(params: dict[str, Any], values: list[np.ndarray]) -> Sequence[np.n
     return [values[senders[n]] if n in senders else np.zeros_like(values[n]) for n in range(count)]
 
 
+def _note_ragged_size(core: Core, op: Op, gathering: Gathering) -> None:
+    """Records the operand of the plain all-to-all that would load the busiest device as much."""
+    meetings, count = core.world.record.meetings, len(gathering.cores)
+    sizes = [gathering.arrivals[number][3] for number in gathering.cores]
+    sent = np.reshape(sizes, (count, count, -1)).sum(axis=2, dtype=np.int64)
+    np.fill_diagonal(sent, 0)
+    rows = max(sent.sum(axis=0).max(), sent.sum(axis=1).max()) * count / max(count - 1, 1)
+    row_bytes = math.prod(op.inputs[0].shape[1:]) * bits(op.inputs[0].dtype) / 8
+    meetings[gathering.id] = meetings[gathering.id]._replace(size_bytes=int(rows * row_bytes))
+
+
 def run_collective(core: Core, site: int, op: Op, values: Sequence[Value]) -> Coroutine:
     params = op.params
     cores, rank = core.device.leaders(params["axes"]), axis_index(core, params["axes"])
@@ -60,18 +72,21 @@ def run_collective(core: Core, site: int, op: Op, values: Sequence[Value]) -> Co
     senders = None
     if params["kind"] == "ppermute":
         senders = (cores[params["senders"][rank]],) if rank in params["senders"] else ()
-    given = [np.asarray(value, var.dtype) for value, var in zip(values, op.inputs, strict=False)]
+    pairs = zip(values, op.inputs, strict=False)
+    given = [None if value is None else np.asarray(value, var.dtype) for value, var in pairs]
     size_bytes = sum(math.prod(v.shape) * bits(v.dtype) // 8 for v in op.inputs[: len(op.outputs)])
     key = core.occurrence(site), cores[0]
     gathering = yield from core.meet(site, key, cores, given, senders, size_bytes)
-    if not values:
+    if params["kind"] == "ragged_all_to_all" and given and rank == 0:
+        _note_ragged_size(core, op, gathering)
+    if not given or any(value is None for value in given):
         return [None] * len(op.outputs)
     if gathering.results is None:
-        inputs = [gathering.arrivals.pop(number) for number in cores]
+        inputs = [gathering.arrivals[number] for number in cores]
         if params["kind"] == "ragged_all_to_all":
             gathering.results = [_ragged(inputs)]
         else:
             operands = zip(*inputs, strict=True)
             gathering.results = [_exchange(params, list(each)) for each in operands]
-    pairs = zip(gathering.results, op.outputs, strict=True)
-    return [np.reshape(each[rank], var.shape) for each, var in pairs]
+    results = zip(gathering.results, op.outputs, strict=True)
+    return [np.reshape(each[rank], var.shape) for each, var in results]

@@ -10,7 +10,7 @@ from typing import Any
 
 from pallas_lab.program.ir import Frame, Op
 from pallas_lab.record.sites import Site
-from pallas_lab.timing import work
+from pallas_lab.timing import core_units
 from pallas_lab.timing.hardware import Hardware
 
 _VECTOR_UNITS = ("mxu", "vector", "load", "store")
@@ -56,7 +56,7 @@ def _idle_share(sites: Mapping[Site, bool], bundles: Sequence[Any], chip: Hardwa
     """
     expected = {True: 0.0, False: 0.0}
     for site, ran in sites.items():
-        cycles = sum(work.unit_cycles(op, chip).get("mxu", 0) for op in site.ops)
+        cycles = sum(core_units.mxu_cycles(op, chip) for op in site.ops)
         expected[ran] += site.unroll * cycles
     if not expected[False]:
         return 1
@@ -78,7 +78,7 @@ def op_cycles(
     by_line = _cycles_by_line(bundles, set(on_line), chip)
     found = {}
     for line, ops in on_line.items() if by_line else ():
-        weights = [work.weight(op, chip) + 1e-3 for op, _ in ops]
+        weights = [core_units.weight(core_units.op_work(op, chip), chip) + 1e-3 for op, _ in ops]
         total = sum(weight * copies for weight, (_, copies) in zip(weights, ops, strict=True))
         for weight, (op, _) in zip(weights, ops, strict=True):
             found[op] = by_line.get(line, 0) * weight / (total or 1)

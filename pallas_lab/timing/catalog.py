@@ -4,6 +4,7 @@ import linecache
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from pallas_lab.program.ir import Frame
 from pallas_lab.record.regions import Cells
 from pallas_lab.record.run_record import Record
 from pallas_lab.record.sites import Site
@@ -26,19 +27,19 @@ class Numbering(dict[Hashable, int]):
         return self.setdefault(thing, len(self.listed) - 1)
 
 
+def _file(path: str) -> dict[str, str]:
+    linecache.checkcache(path)
+    text = "".join(linecache.getlines(path))
+    return {
+        "path": path,
+        "label": file_label(path),
+        "text": text if len(text) <= _LONGEST_FILE else "",
+    }
+
+
 def describe_code(sites: Sequence[Site]) -> dict[str, Any]:
     """The sites, and their files as they read now."""
-
-    def file(path: str) -> dict[str, str]:
-        linecache.checkcache(path)
-        text = "".join(linecache.getlines(path))
-        return {
-            "path": path,
-            "label": file_label(path),
-            "text": text if len(text) <= _LONGEST_FILE else "",
-        }
-
-    files = Numbering(file)
+    files = Numbering(_file)
     described = [
         {
             "name": site.name,
@@ -79,7 +80,9 @@ class Catalog:
         self.routes = Numbering(list)
         self.labels = Numbering(str)
         lists = ("buffers", "semaphores", "regions", "routes", "labels")
-        self.data = {name: getattr(self, name).listed for name in lists} | code
+        self.data = {name: getattr(self, name).listed for name in lists}
+        self.data |= {name: list(entries) for name, entries in code.items()}
+        self._files = {file["path"]: n for n, file in enumerate(code["files"])}
         self.data["topology"] = {
             "name": topology.name,
             "slices": topology.slices,
@@ -107,3 +110,15 @@ class Catalog:
             }
             for lane in record.cores
         ]
+
+    def site_on(self, site: int, frames: Sequence[Frame]) -> int:
+        """A site like this one, on the line of some of the operations that come before it."""
+        sites, files = self.data["sites"], self.data["files"]
+        for path, _ in frames[:4]:
+            if self._files.setdefault(path, len(files)) == len(files):
+                files.append(_file(path))
+        numbered = [[self._files[path], line] for path, line in frames[:4]]
+        if numbered[:1] == sites[site]["frames"][:1] or not frames:
+            return site
+        sites.append(sites[site] | {"name": "compute", "role": "", "frames": numbered})
+        return len(sites) - 1

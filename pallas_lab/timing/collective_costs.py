@@ -52,23 +52,17 @@ class CollectiveCosts:
             return chip.dcn_latency_ns + size_bytes / chip.dcn_gb_s
         return chip.collective_step_ns + len(route) * size_bytes / chip.ici_gb_s
 
-    def group_ns(
-        self, kind: str, group: tuple[int, ...], size_bytes: float, sent: np.ndarray | None = None
-    ) -> float:
-        """For an all-to-all, `sent[a, b]` is what member a sends to b; by default equal parts."""
+    def group_ns(self, kind: str, group: tuple[int, ...], size_bytes: float) -> float:
         count, (hops, rate) = len(group), self._spread(group)
         rounds = 2 if kind == "all-reduce" else 1  # A reduction scatters, then gathers.
         latency_ns = rounds * min(count - 1, 2 * max(hops, 1)) * self._chip.collective_step_ns
         if kind in _CROSSINGS:
             return latency_ns + _CROSSINGS[kind](count) * size_bytes / rate
-        if sent is None:
-            sent = np.broadcast_to(size_bytes / count, (count, count))
-        own = np.diagonal(sent)
-        most = max((sent.sum(0) - own).max(), (sent.sum(1) - own).max())
-        return latency_ns + max(most / rate, self._busiest_cut(group, sent) / self._chip.ici_gb_s)
+        at_the_ends, at_the_cut = (count - 1) / rate, self._busiest_cut(group) / self._chip.ici_gb_s
+        return latency_ns + size_bytes / count * max(at_the_ends, at_the_cut)
 
-    def _busiest_cut(self, group: tuple[int, ...], sent: np.ndarray) -> float:
-        """The bytes for each link across the worst cut of the group, by the shortest routes."""
+    def _busiest_cut(self, group: tuple[int, ...]) -> float:
+        """How many pieces of an all-to-all the busiest link carries, by the shortest routes."""
         devices = [self._topology.devices[n] for n in group]
         if len({device.slice_index for device in devices}) > 1:
             return 0.0
@@ -77,10 +71,9 @@ class CollectiveCosts:
             lines = len(np.unique(np.delete(coords, axis, 1), axis=0))
             places = np.unique(coords[:, axis])
             is_ring = wraps and 2 * (places[-1] - places[0]) >= self._topology.shape[axis]
-            for place in places[1:]:
-                before = coords[:, axis] < place
-                crossing = max(before @ sent @ ~before, ~before @ sent @ before)
-                most = max(most, crossing / (lines * (2 if is_ring else 1)))
+            before = (coords[:, axis] < places[:, None]).sum(axis=1)
+            crossing = (before * (len(group) - before)).max()
+            most = max(most, float(crossing) / (lines * (2 if is_ring else 1)))
         return most
 
     def _spread_of(self, group: tuple[int, ...]) -> tuple[int, float]:

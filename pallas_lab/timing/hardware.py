@@ -8,6 +8,7 @@ GENERATIONS = ("v4", "v5e", "v5p", "v6e", "tpu7x")
 _JAX = "JAX, pltpu.get_tpu_info"
 _BOOK = "jax-ml/scaling-book"
 _V4 = "ayaka14732/tpu-v4-latency-numbers"
+_TOKAMAX = "tokamax's timings"
 _MATMULS = "the v5e matmul timings"
 
 
@@ -30,6 +31,7 @@ TABLE = {
     ),
     "core_tflops": Constant((137, 197, 229.5, 920, 1155), "PPPPP", f"{_JAX} (bfloat16)"),
     "int8_speedup": Constant((1, 2, 2, 2, 1), "PPPPP", _JAX),
+    "int4_speedup": Constant((1, 4, 4, 4, 1), "PPPPP", _JAX),
     "fp8_speedup": Constant((1, 1, 1, 1, 2), "PPPPP", _JAX),
     "mxu_width": Constant((128, 128, 128, 256, 256), "PPPPP", _JAX),
     "mxu_count": Constant((4, 4, 4, 2, 2), "PPPPP", _JAX),
@@ -39,13 +41,28 @@ TABLE = {
     ),
     "vector_slots": Constant((2, 4, 4, 4, 4), "APPAA", _BOOK),
     "load_slots": Constant((1, 3, 3, 3, 3), "AAPAA", _BOOK),
-    "transcendental_cycles": _all(1, "AAAAA", "one register a cycle"),
-    "cross_lane_cycles": _all(4, "AAAAA", "for each register"),
+    "store_slots": Constant((1, 1, 1, 2, 2), "AAAFF", _TOKAMAX),
+    "vector_registers": Constant((32, 64, 64, 64, 64), "AAAAA", "for each core"),
+    "has_packed_arithmetic": Constant(
+        (0, 0, 0, 1, 1), "PPPPP", "Mosaic widens bfloat16 before v6e"
+    ),
+    "has_accumulators": Constant((0, 0, 0, 0, 1), "PPPPP", "JAX's tests of the explicit MXU calls"),
+    "spilled_share": Constant((0.5, 0.5, 0.5, 1, 0.5), "AAFFA", _TOKAMAX),
+    "overlap_power": Constant((6, 6, 6, 5, 3), "AAFFF", _TOKAMAX),
+    "mxu_efficiency": Constant((1, 1, 1, 1, 0.78), "AAAAF", _TOKAMAX),
+    "cross_lane_latency_cycles": _all(100, "AAAAA", "for each reduction or shuffle in a chain"),
+    "transcendental_cycles": Constant(
+        (1, 1, 1, 0.5, 0.5), "AAAFA", f"for each register; {_TOKAMAX}"
+    ),
+    "cross_lane_cycles": Constant((3, 3, 3, 1, 1), "AAFFA", f"for each register; {_TOKAMAX}"),
     "step_cycles": _all(30, "AFAAA", _MATMULS),
     "issue_cycles": _all(10, "AAAAA", "for each DMA, wait and signal"),
     "launch_ns": _all(500, "AAAAA", "for each kernel and each run of XLA operations"),
     "hbm_gb_s": Constant((1230, 820, 2765, 1640, 7400), "PPPPP", f"{_JAX}; Cloud TPU docs for v5p"),
     "hbm_efficiency": _all(0.87, "AFAAA", _MATMULS),
+    "hbm_turnaround_ns": Constant(
+        (230, 0, 0, 0, 0), "FAAAA", "ayaka14732/pallas-tpu-tutorial (between reads and writes)"
+    ),
     "core_dma_gb_s": Constant(
         (990, 820, 2765, 1640, 3200), "MAAAM", f"{_V4}; AI-Hypercomputer/tpu-recipes"
     ),

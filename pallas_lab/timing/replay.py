@@ -145,8 +145,9 @@ class _Replay:
 
     def _start(self, now: float, core: int, position: int, copy: Copy) -> None:
         peer = self.record.receiver(copy)
-        uses_hbm = self.in_hbm[copy.source] or self.in_hbm[copy.target]
-        if ends := self.network.copy(now, core, peer, copy.size_bytes, uses_hbm):
+        writes_hbm = self.in_hbm[copy.target]
+        uses_hbm = writes_hbm or self.in_hbm[copy.source]
+        if ends := self.network.copy(now, core, peer, copy.size_bytes, uses_hbm, writes_hbm):
             self._copied((core, position, copy), *ends)
         else:
             route = self.network.route(core, peer) or ()

@@ -21,6 +21,21 @@ class Span(NamedTuple):
     end_ns: float
 
 
+class Piece(NamedTuple):
+    """One line's part of the time before an event.
+
+    Attributes:
+      site: The entry of the trace's catalog that names the line.
+      line: Equal for pieces that merge.
+      before_ns: How long before the event it starts.
+    """
+
+    site: int
+    line: object
+    collective: str
+    before_ns: float
+
+
 def _stall(
     record: Record, core: int, event: Event, sender: int, cause: int
 ) -> tuple[str, str | None]:
@@ -38,34 +53,41 @@ def _stall(
 
 
 def activity(
-    record: Record, core: int, times: LaneTimes, costs: Sequence[float], critical: bytearray
+    record: Record,
+    core: int,
+    times: LaneTimes,
+    pieces: Sequence[Sequence[Piece]],
+    critical: bytearray,
 ) -> Iterator[Span]:
-    """Compute, merged while it stays on one line, and stalls."""
-    happened, sites = record.cores[core].events, record.sites
+    """Compute, merged while it stays on one line, and stalls. `pieces` are those of each site."""
+    happened = record.cores[core].events
     stalls = {position: rest for position, *rest in times.each_stall()}
     start, owner = 0.0, -1
+    current: Piece | None = None
 
-    def line(event: Event) -> object:
-        return sites[event.site].frames[:1] if sites[event.site].ops else None
-
-    def compute(end: float) -> Span:
-        return Span(owner, happened[owner].site, "compute", None, critical[owner] & 1, start, end)
+    def busy(end: float) -> Span:
+        site, label = (current.site, current.collective) if current else (happened[owner].site, "")
+        kind = "collective" if label else "compute"
+        return Span(owner, site, kind, label or None, critical[owner] & 1, start, end)
 
     for position, (event, at) in enumerate(zip(happened, times.at, strict=False)):
-        if owner < 0 or (line(event) is not None and line(happened[owner]) is None):
-            owner = position
-        elif line(event) not in (None, line(happened[owner])):
-            yield compute(end := at - costs[event.site])
-            start, owner = end, position
+        owner = position if owner < 0 else owner
+        for piece in pieces[event.site]:
+            if current is not None and current.line == piece.line:
+                continue
+            if current is not None and (end := at - piece.before_ns) > start:
+                yield busy(end)
+                start = end
+            owner, current = position, piece
         if position in stalls:
             end, sender, cause = stalls[position]
             if at > start:
-                yield compute(at)
+                yield busy(at)
             kind, label = _stall(record, core, event, int(sender), int(cause))
             yield Span(position, event.site, kind, label, critical[position] >> 1, at, end)
-            start, owner = end, -1
+            start, owner, current = end, -1, None
     if owner >= 0 and times.end > start:
-        yield compute(times.end)
+        yield busy(times.end)
 
 
 def structure(

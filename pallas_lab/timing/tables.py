@@ -18,6 +18,7 @@ from pallas_lab.timing.catalog import Catalog
 from pallas_lab.timing.hardware import hardware_of
 from pallas_lab.timing.network import Network
 from pallas_lab.timing.replay import replay
+from pallas_lab.timing.work import Costs
 
 _KIND = {name: n for n, name in enumerate(SPAN_KINDS)}
 _ACCESS: dict[type, int] = {Load: 0, Store: 1, Add: 1, Clear: 2, Free: 2}
@@ -32,14 +33,15 @@ def _columns(table: str, rows: Iterable[Row]) -> Columns:
     return {name: flat[:, n].astype(dtype_of(name)) for n, name in enumerate(names)}
 
 
-def _work_done(record: Record) -> dict[str, float]:
+def _work_done(record: Record, costs: Costs) -> dict[str, float]:
     flops = [sum(map(work.flops, site.ops)) * site.share for site in record.sites]
     in_hbm = [buffer.var.space == "hbm" for buffer in record.buffers]
     events = [event for log in record.cores for event in log.events]
     copies = (event for event in events if isinstance(event, Copy))
     return {
         "flops": sum(flops[event.site] for event in events),
-        "hbm_bytes": sum(c.size_bytes * (in_hbm[c.source] + in_hbm[c.target]) for c in copies),
+        "hbm_bytes": sum(c.size_bytes * (in_hbm[c.source] + in_hbm[c.target]) for c in copies)
+        + (sum(costs.hbm_bytes[event.site] for event in events) if any(costs.hbm_bytes) else 0),
     }
 
 
@@ -47,8 +49,9 @@ class Tables:
     """The source of a live run's trace."""
 
     def __init__(
-        self, record: Record, code: dict[str, Any], costs: Sequence[float], model: str
+        self, record: Record, code: dict[str, Any], costs: list[float], model: str = ""
     ) -> None:
+        assert isinstance(costs, Costs)
         generation = record.topology.generation
         chip = hardware_of(generation.name)
         self._record, self._costs, self._route = record, costs, Network(record, chip).route
@@ -57,15 +60,19 @@ class Tables:
         self.catalog = self._names.data
         for lane, times in zip(self.catalog["lanes"], self._times, strict=True):
             lane["end_ns"] = times.end
-        arrivals = (max(times.copies[3::4], default=0) for times in self._times)
+        arrivals = (max([0, *t.copies[3::4], *t.signals[1::2]]) for t in self._times)
+        is_partitioned = any(site.share < 1 and site.ops for site in record.sites)
+        self._pieces = [self._pieces_of(site, parts) for site, parts in enumerate(costs.parts)]
         self._end = max(*(times.end for times in self._times), *arrivals)
         self.catalog["totals"] = {
             "end_ns": self._end,
-            "model": model,
+            "model": costs.model,
+            "finished": not (record.halted or record.blocked),
+            "has_xla_collectives": costs.has_xla_collectives or not is_partitioned,
             "peak_flops": chip.core_tflops * 1e12 * generation.cores_per_device,
             "peak_hbm_bytes": chip.hbm_gb_s * 1e9 / generation.devices_per_chip,
             "dma_latency_ns": chip.dma_latency_ns,
-            **_work_done(record),
+            **_work_done(record, costs),
         }
         self.catalog["blocked"] = [
             {
@@ -78,6 +85,14 @@ class Tables:
             }
             for one in record.blocked
         ]
+
+    def _pieces_of(self, site: int, parts: Sequence[work.Part]) -> list[spans.Piece]:
+        pieces, left_ns = [], self._costs[site]
+        for frames, duration_ns, collective in parts:
+            named = self._names.site_on(site, frames)
+            pieces.append(spans.Piece(named, (frames[:1], collective), collective, left_ns))
+            left_ns -= duration_ns
+        return pieces
 
     @without_collection()
     def columns(self, table: str) -> Columns:
@@ -164,7 +179,7 @@ class Tables:
     def _spans(self, core: int) -> Iterator[Row]:
         record, times, labels = self._record, self._times[core], self._names.labels
         found = itertools.chain(
-            spans.activity(record, core, times, self._costs, self._critical[core]),
+            spans.activity(record, core, times, self._pieces, self._critical[core]),
             self._blocked(core),
             spans.structure(record, core, times, self._costs),
         )

@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from pallas_lab.sharding import collectives
+from pallas_lab.sharding import collective_rows
 from pallas_lab.sharding.function_shardings import COLUMNS, Shardings
 from pallas_lab.sharding.placement import Placement
 from pallas_lab.text import table_text
@@ -51,7 +51,8 @@ class ShardingsView(View):
         hidden += len(self._shardings.communication) - len(self._collectives)
         costs = CollectiveCosts(self._shardings.topology)
         patterns: dict[tuple[object, ...], int] = {}
-        drawn, moves = [], []
+        drawn: list[dict[str, Any]] = []
+        moves = []
         for one in self._collectives:
             key = (one.is_pairwise, *map(tuple, one.groups))
             if patterns.setdefault(key, len(drawn)) == len(drawn):
@@ -68,7 +69,7 @@ class ShardingsView(View):
                 "rows": rows,
                 "placements": list(map(placed_data, numbers)),
                 "communication": {
-                    "columns": collectives.COLUMNS,
+                    "columns": collective_rows.COLUMNS,
                     "rows": moves,
                     "patterns": drawn,
                     "note": self._shardings.communication_note(),
@@ -103,5 +104,5 @@ class ShardingsView(View):
         held.invert_yaxis()
         figure.suptitle(self.title, x=0.01, ha="left", size=9, parse_math=False)
         moves = [one.cells() for one in self._collectives]
-        listed = table_text([collectives.COLUMNS, *moves], right=(2, 3, 4)) if moves else ""
+        listed = table_text([collective_rows.COLUMNS, *moves], right=(2, 3, 4)) if moves else ""
         return captioned(figure, f"{listed}\n{self._shardings.communication_note()}".strip())

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
 from pallas_lab.results.run import Run
-from pallas_lab.results.trace import SPAN_KINDS
+from pallas_lab.results.schema import SPAN_KINDS
 from pallas_lab.text import time_text
 
 _SPAN_COLORS = {

@@ -11,7 +11,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
 from pallas_lab.compiler import service
-from pallas_lab.linter import buffers, hints
+from pallas_lab.linter import hints, kernel_buffers
 from pallas_lab.program.ir import Var
 from pallas_lab.topology import GENERATIONS
 from tests.compiler.samples import array, blocked, compiled, double, line_of
@@ -85,7 +85,7 @@ def test_overflow_table_and_default_limit_agree_with_the_compiler(chip):
     report = compiled(double, rows, chip, columns=1024, steps=8)
     [kernel], [finding] = report.kernels, report.findings
     assert kernel.vmem_bytes == sum(b.size_bytes for b in kernel.buffers) == 4 * rows * 4096
-    assert kernel.vmem_limit_bytes == buffers.limit_bytes(None, report.topology, {})
+    assert kernel.vmem_limit_bytes == kernel_buffers.limit_bytes(None, report.topology, {})
     assert finding.locations[0].line == line_of(blocked, "BlockSpec")
     assert ("No limit is enough" in finding.hint) == (chip == "v4")
 

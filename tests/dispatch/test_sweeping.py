@@ -5,6 +5,8 @@ import textwrap
 import ipyparallel
 import jax.numpy as jnp
 import pytest
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
 from tests.building import shaped
@@ -55,6 +57,29 @@ def test_what_lint_rejects_is_never_best():
     assert sweep.best == space[0] and sweep.table["status"].tolist() == ["ok", "rejected"]
     assert "needs 48 MiB" in sweep.table["reason"][1]
     assert all("lint" in checks for checks in sweep.table["checks"])
+
+
+def test_a_configuration_that_races_is_dropped_unless_that_is_turned_off():
+    def make(waits):
+        def kernel(x, out, buffer, sem):
+            copy = pltpu.async_copy(x.at[:8], buffer, sem)
+            if waits:
+                copy.wait()
+            out[...] = buffer[...]
+            if not waits:
+                copy.wait()
+
+        scratch = [pltpu.VMEM((8, 128), jnp.float32), pltpu.SemaphoreType.DMA]
+        specs = [pl.BlockSpec(memory_space=pl.ANY)]
+        return pl.pallas_call(kernel, shaped(8, 128), in_specs=specs, scratch_shapes=scratch)
+
+    space = {"waits": [False, True]}
+    checked, timed = (lab.sweep(make, space, X, compiler=False, races=r) for r in (True, False))
+    assert checked.best == {"waits": True} and checked.table["status"].tolist() == ["ok", "faulty"]
+    assert set(checked.table["checks"]) == {"lint, races"} and set(timed.table["checks"]) == {
+        "lint"
+    }
+    assert set(timed.table["status"]) == {"ok"}
 
 
 def test_rows_left_out_are_counted_and_no_bars_are_no_plot():

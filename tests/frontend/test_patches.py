@@ -64,7 +64,6 @@ def test_a_missing_private_name_is_refused_with_the_supported_range():
         private_jax.lookup(private_jax.pipeline, "BufferedRef.copy_inn")
 
 
-@pytest.mark.skip
 def test_every_private_name_is_declared_in_one_place():
     declared = {
         (alias, choice.partition(".")[0])

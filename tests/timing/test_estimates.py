@@ -8,7 +8,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
-from tests.building import DMA, SMEM, TILE, built, kinds, ring, shaped, sharded
+from tests.building import DMA, SMEM, TILE, built, ring, shaped, sharded
 
 
 def matmul(size, bm, bk, bn):
@@ -39,7 +39,7 @@ def matmul(size, bm, bk, bn):
     )
 
 
-@pytest.mark.parametrize("compiler", [False, True])
+@pytest.mark.parametrize("compiler", [False, pytest.param(True, marks=pytest.mark.libtpu)])
 @pytest.mark.parametrize(
     ("blocks", "measured", "bound"),
     [((128, 128, 128), 11.666e-3, None), ((512, 1024, 1024), 0.784e-3, "compute")],
@@ -61,8 +61,8 @@ def test_a_core_that_often_waits_for_its_blocks_is_not_bound_by_compute():
     assert summary.bound in ("latency", "memory")
 
 
-def exchange(topology, order, offsets):
-    """Each device sends 1 MiB to the devices at these offsets in the ring."""
+def exchange(topology, order, offsets, rows=2048):
+    """Each device sends 1 MiB, or so many rows, to the devices at these offsets in the ring."""
     tpu = lab.Topology(topology)
 
     def kernel(x, out, data, sems):
@@ -74,7 +74,7 @@ def exchange(topology, order, offsets):
         for copy in copies:
             copy.wait()
 
-    scratch = [pltpu.VMEM((4, 2048, 128), jnp.float32), DMA((2, 4))]
+    scratch = [pltpu.VMEM((4, rows, 128), jnp.float32), DMA((2, 4))]
     mesh = tpu.mesh({"x": len(order)}, devices=[tpu.devices[n] for n in order])
     fn = sharded(pl.pallas_call(kernel, TILE, scratch_shapes=scratch), mesh)
     return lab.estimate(fn, shaped(8 * len(order), 128), compiler=False)
@@ -92,10 +92,17 @@ def test_flows_all_round_a_wrapping_axis_share_its_links():
 
 
 def test_a_ring_that_is_not_physical_gets_a_better_order():
-    tangled = exchange("v4:2x2x1", (0, 2, 1, 3), [1])
-    (warning,) = tangled.summary().warnings
+    tangled, small = (exchange("v4:2x2x1", (0, 2, 1, 3), [1], rows) for rows in (2048, 8))
+    (warning,) = small.summary().warnings
     order = eval(warning.hint.partition(" in ")[2].removesuffix("])."))
     better = exchange("v4:2x2x1", order, [1])
+    gain = small.estimated_seconds - exchange("v4:2x2x1", order, [1], 8).estimated_seconds
+    assert gain <= warning.details["gain_seconds"] < 2 * gain
+    # One more hop is nothing beside 1 MiB on a link.
+    assert (
+        not tangled.summary().warnings
+        and tangled.estimated_seconds < 1.05 * better.estimated_seconds
+    )
     assert warning.kind == "ring-not-physical" and not better.summary().warnings
     assert (
         better.summary().bound == "network" and better.summary().busiest_link.size_bytes == 1 << 20
@@ -130,6 +137,7 @@ def test_small_copies_awaited_at_once_are_warned_of():
     fn = pl.pallas_call(kernel, TILE, in_specs=[pl.BlockSpec(memory_space=pl.ANY)])
     summary = lab.estimate(fn, shaped(8, 8, 128), compiler=False).summary()
     assert {w.kind for w in summary.warnings} == {"copy-awaited-at-once", "small-dma"}
+    assert all("The model predicts a gain of up to" in w.message for w in summary.warnings)
     assert summary.bound == "latency" and summary.critical_path["kind"][0] == "dma wait"
     assert summary.critical_path["seconds"].sum() == pytest.approx(summary.total_seconds)
     assert summary.compute_seconds + summary.exposed_dma_seconds == pytest.approx(
@@ -164,5 +172,6 @@ def test_an_argument_that_steers_must_be_a_value():
 
 def test_what_the_compiler_rejects_is_a_finding():
     run = lab.estimate(*matmul(8192, 4096, 4096, 4096))
-    assert kinds(run) == ["compile-error"] and "needs 256 MiB of VMEM" in run.findings[0].message
+    [finding] = run.findings
+    assert finding.kind == "compile-error" and "needs 256 MiB of VMEM" in finding.message
     assert "No limit is enough" in run.findings[0].hint

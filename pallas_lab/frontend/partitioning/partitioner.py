@@ -73,6 +73,24 @@ def partition(traced: Traced, mesh: AbstractMesh) -> Partitioned:
     return Partitioned(_dump_after_partitioner(module, mesh.size, is_open), marks)
 
 
+def may_add_collectives(traced: Traced) -> bool:
+    """False where it is plain that the partitioner has nothing to do."""
+    if traced.mesh is None or traced.mesh.size == 1:
+        return False
+    jaxpr, stated = traced.closed_jaxpr.jaxpr, list(map(propagation.own_sharding, traced.args))
+    if call := _only_jit(jaxpr):
+        jaxpr = call.params["jaxpr"].jaxpr
+        stated += [*call.params["in_shardings"], *call.params["out_shardings"]]
+    is_one_shard_map = [equation.primitive.name for equation in jaxpr.eqns] == ["shard_map"]
+    return not is_one_shard_map or any(map(propagation.named_sharding, stated))
+
+
+def donated_arguments(traced: Traced) -> set[str]:
+    call = _only_jit(traced.closed_jaxpr.jaxpr)
+    donated = call.params["donated_invars"] if call else ()
+    return {name for name, is_donated in zip(traced.arg_names, donated, strict=False) if is_donated}
+
+
 def _only_jit(jaxpr: Any) -> Any:
     """The one equation of a function that is itself jitted."""
     call = jaxpr.eqns[0] if len(jaxpr.eqns) == 1 else None

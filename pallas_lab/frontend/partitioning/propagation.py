@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import AbstractMesh, NamedSharding, Sharding
+from jax.sharding import NamedSharding, Sharding
 
 from pallas_lab.frontend.export.cpu_backend import chips_left_alone
 from pallas_lab.frontend.export.lowerable import map_jaxprs
@@ -117,7 +117,7 @@ def argument_type(aval: Any, stated: Any) -> jax.ShapeDtypeStruct:
 
 def lowered_module(
     traced: Traced,
-    mesh: AbstractMesh,
+    mesh: Any,
     program: Callable[..., Any],
     args: Sequence[Any],
     wanted: Any = None,

@@ -73,7 +73,9 @@ export interface Slice {
 export interface Totals {
   dma_latency_ns: number;
   end_ns: number;
+  finished?: boolean;
   flops: number;
+  has_xla_collectives?: boolean;
   hbm_bytes: number;
   model: string;
   peak_flops: number;

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jax.sharding import AbstractMesh
@@ -150,10 +150,10 @@ def written_out(
                 op.frames,
             )
         times = op.params["length"] if op.name == "scan" else 1
-        is_counted = count is not None and op.name not in ("while", "cond")
+        repeats = None if count is None or op.name in ("while", "cond") else count * times
         inner = op.params["layout"] if op.name == "shard_map" and layout is None else layout
         for body in op.blocks:
-            yield from written_out(body, topology, inner, count * times if is_counted else None)
+            yield from written_out(body, topology, inner, repeats)
 
 
 def _explicit(op: Op, layout: MeshLayout, costs: CollectiveCosts) -> Collective:
@@ -207,7 +207,7 @@ def with_copies_made(
             made = dmas[dmas["frame"].isin(one.frames[:1])]
             for size_bytes, rows in made.groupby("size_bytes"):
                 pairs = sorted(set(zip(rows["source"], rows["target"], strict=True)))
-                facts = {
+                facts: dict[str, Any] = {
                     "axes": axes_between(layout, [[position[d] for d in pair] for pair in pairs]),
                     "size_bytes": int(size_bytes),
                     "estimated_seconds": float(rows["seconds"].mean()),
