@@ -95,6 +95,7 @@ def _collective(code: Emitter, op: Op) -> None:
         for var in filter(code.is_at_hand, op.inputs):
             code.line(code.call(use_array, "core", code.site(op, timed=False), code.name(var)))
     site = code.site(op, role=op.params["kind"])
-    values = code.names(op.inputs if any(map(code.unit.wants, op.outputs)) else [])
+    is_needed = "steered_by" in op.params or any(map(code.unit.wants, op.outputs))
+    values = code.names(op.inputs if is_needed else [])
     call = code.call(run_collective, "core", site, code.hold(op, "op"), values)
     code.unpack(op.outputs, f"yield from {call}")

@@ -169,7 +169,11 @@ class Emitter(Writer):
         self._untimed.append(op)
 
     def _record_work(self) -> None:
-        heavy = [op for op in self._untimed if op.views or any(var.shape for var in op.outputs)]
+        heavy = [
+            op
+            for op in self._untimed
+            if op.views or any(v.shape for v in (*op.inputs, *op.outputs))
+        ]
         if heavy and not self.silent:
             if self.shared_by > 1:
                 work = self.call(Work, self.site(heavy[-1]))

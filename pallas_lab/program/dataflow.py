@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pallas_lab.program.ir import Block, Op, Var
 
-_READ_ONLY = ("load", "axis_index", "garbage", "multiple_of")
+_READ_ONLY = ("load", "axis_index", "garbage", "multiple_of", "vector_load")
 _STEERED_BY_INPUTS = ("dma_start", "semaphore_signal", "semaphore_wait", "delay")
 
 
@@ -67,6 +67,7 @@ class Graph:
 
     def add(self, op: Op) -> None:
         self.roots += [var for view in op.views.values() for var in view.indices()]
+        self.roots += op.params.get("steered_by", ()) if op.compute is None else ()
         if op.name == "kernel":
             self._kernel(op)
         elif op.name == "cond":
@@ -85,7 +86,10 @@ class Graph:
             self.roots += op.inputs
             if op.name == "dma_start":
                 self.all_need([op.views["target"].base], [op.views["source"].base])
-        elif op.name == "store":
+        elif op.name == "indirect_copy":
+            self.all_need([op.views["target"].base], [op.views["source"].base])
+        elif op.name in ("store", "vector_store", "fetch_and_add"):
+            self.all_need(op.outputs, [op.views["ref"].base])
             self.all_need([op.views["ref"].base], op.inputs)
         elif op.state is not None:
             self.all_need(op.outputs, [op.state])

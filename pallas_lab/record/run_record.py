@@ -92,6 +92,15 @@ class Touch:
     how: Literal["read", "copy", "output"]
 
 
+class Move(NamedTuple):
+    """The n-th late DMA has come this far, when all cores had recorded `after` events."""
+
+    copy: int
+    after: int
+    read_bytes: int
+    written_bytes: int
+
+
 @dataclasses.dataclass
 class Record:
     """Attributes:
@@ -118,6 +127,7 @@ class Record:
     touches: list[Touch] = dataclasses.field(default_factory=list)
     strays: list[tuple[Moment, Fault]] = dataclasses.field(default_factory=list)
     open_calls: set[CallId] = dataclasses.field(default_factory=set)
+    moves: list[Move] = dataclasses.field(default_factory=list)
     halted: bool = False
 
     def event(self, at: Moment) -> Event:

@@ -98,4 +98,6 @@ def _collective(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
         raise UnsupportedError(f"{name} along {axes} here")
     params |= {"kind": _SAME_AS.get(name, name), "axes": axes}
     params["senders"] = {target: source for source, target in params.get("perm", ())}
+    if name == "ragged_all_to_all":
+        params["steered_by"] = args[3:4]  # The sizes that it sends decide its time.
     return at.add("collective", args, at.results(equation), params=params)

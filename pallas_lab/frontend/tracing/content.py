@@ -114,7 +114,11 @@ class _Walk:
         for equation in jaxpr.eqns:
             if not is_jaxs_own(equation.primitive):
                 raise _NoKeyError(equation.primitive)
-            where = sources.frames(equation), equation.source_info.name_stack
+            where = (
+                sources.frames(equation),
+                sources.local_names(equation),
+                equation.source_info.name_stack,
+            )
             key += equation.primitive, where, equation.ctx
             atoms(equation.invars)
             for name, value in equation.params.items():

@@ -1,6 +1,7 @@
 """The author's lines behind an equation."""
 
 import functools
+import itertools
 import os
 import re
 from pathlib import Path
@@ -53,6 +54,16 @@ def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...
         if is_authors(code.co_filename):
             found.append((code.co_filename, _line(code, offset)))
     return (*found, *(frame for frame in enclosing if frame not in found))
+
+
+def local_names(equation: Any) -> tuple[tuple[str, ...], ...]:
+    """The variables of the author's functions behind an equation, which the debugger shows."""
+    codes = itertools.takewhile(
+        lambda entry: entry[0].co_filename not in _TRACERS, _stack(equation)
+    )
+    return tuple(
+        code.co_varnames + code.co_cellvars for code, _ in codes if is_authors(code.co_filename)
+    )
 
 
 def pipeline_stage(equation: Any) -> str:
