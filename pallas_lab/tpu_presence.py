@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -79,3 +80,40 @@ def keep_libtpu_unloaded() -> None:
     watch.find_spec()
     if not watch.done:
         sys.meta_path.insert(0, watch)  # type: ignore[arg-type]
+
+
+NAMED_GENERATIONS: dict[str, None] = {}
+"""Those of the topologies made so far, the latest last."""
+
+_SPARSECORE_API = "jax.experimental.pallas.tpu_sc"
+
+
+def note_generation(name: str) -> None:
+    NAMED_GENERATIONS.pop(name, None)
+    NAMED_GENERATIONS[name] = None
+
+
+def _allow_sparsecore_meshes() -> None:
+    # If the frontend itself is what imports the API, it will do this when it has loaded.
+    if not any(name.startswith("pallas_lab.frontend.") for name in list(sys.modules)):
+        importlib.import_module("pallas_lab.frontend.tracing.sparsecore_info")
+
+
+class _SparseCoreWatch:
+    """A finder that acts once, just after the SparseCore's API has been imported."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != _SPARSECORE_API or not (spec := PathFinder.find_spec(name, path)):
+            return None
+        loader: Any = spec.loader
+        load = loader.exec_module
+        loader.exec_module = lambda module: (load(module), _allow_sparsecore_meshes())
+        return spec
+
+
+def allow_sparsecore_meshes() -> None:
+    """Lets them be built at module level, without importing JAX before the author does."""
+    if _SPARSECORE_API in sys.modules:
+        _allow_sparsecore_meshes()
+    else:
+        sys.meta_path.insert(0, _SparseCoreWatch())

@@ -1,11 +1,12 @@
 """The waits after which each DMA is certainly done."""
 
+import bisect
 import collections
 from collections.abc import Callable, Hashable
 
 from pallas_lab.checks.ordering import Credit, Ledger, Ordering, Stamp
-from pallas_lab.program.ir import CoreKind
-from pallas_lab.record.events import Copy
+from pallas_lab.program.ir import CoreKind, Scope
+from pallas_lab.record.events import Copy, Exit, Meet
 from pallas_lab.record.run_record import Record
 
 Queue = Callable[[Record, int, Copy], Hashable]
@@ -94,3 +95,23 @@ class Completion:
                 for core, position in ends.get(copy, ()):
                     known[core] = min(position, known.get(core, position))
                 ends[copy] = tuple(known.items())
+
+    def delay_scatters(self) -> bool:
+        """Takes a scatter's wait to free only its source, and it to land by the next barrier.
+
+        Says whether there was any scatter.
+        """
+        record, found = self._record, False
+        fences: dict[int, list[int]] = {}
+        for (core, position), waits in self.arrived.items():
+            events = record.cores[core].events
+            copy = events[position]
+            assert isinstance(copy, Copy)
+            is_indirect = record.sites[copy.site].name == "indirect_copy"
+            if is_indirect and waits and record.buffers[copy.target].scope is not Scope.CORE:
+                if core not in fences:
+                    fences[core] = [n for n, e in enumerate(events) if isinstance(e, Meet | Exit)]
+                later = fences[core][bisect.bisect(fences[core], waits[0][1]) :]
+                self.departed[core, position], found = waits, True
+                self.arrived[core, position] = tuple((core, n - 1) for n in later[:1])
+        return found

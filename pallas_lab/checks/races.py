@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from pallas_lab.checks import completion, equal_writes, race_wording, wording
 from pallas_lab.checks.evidence import Evidence
-from pallas_lab.checks.race_search import Race
+from pallas_lab.checks.race_search import Race, find_races
 from pallas_lab.program.ir import CoreKind
 from pallas_lab.record.events import Copy
 from pallas_lab.record.run_record import Record
@@ -23,6 +23,10 @@ _FIFO_HIDES_IT = (
 _SUBCORE_IN_ORDER = (
     "It is safe if a subcore's copies in one direction finish in order. Working kernels rely on "
     "that, but nothing documents it."
+)
+_SCATTER_LINGERS = (
+    "A scatter's wait may prove only that its rows were read. It is taken to have landed by the "
+    "next barrier."
 )
 Lines = tuple[str, frozenset[Hashable]]
 
@@ -92,6 +96,15 @@ def _caveats(evidence: Evidence, groups: dict[Lines, list[Race]]) -> dict[Lines,
     return caveats | equal_writes.caveats(evidence, remaining)
 
 
+def _if_scatters_linger(evidence: Evidence) -> dict[Lines, list[Race]]:
+    if all(site.name != "indirect_copy" for site in evidence.record.sites):
+        return {}
+    lingering = completion.Completion(evidence.ordering)
+    if not lingering.delay_scatters():
+        return {}
+    return _grouped(evidence.record, find_races(lingering, evidence.accesses, plain=evidence.plain))
+
+
 def find(evidence: Evidence) -> list[Finding]:
     if not evidence.checks_order:
         return []
@@ -105,6 +118,8 @@ def find(evidence: Evidence) -> list[Finding]:
     elif groups and _has_remote_copies(evidence):
         cured = groups.keys() - _remaining(evidence, completion.remote_routes)
         endings = dict.fromkeys(cured, _IF_REMOTE_IN_ORDER)
+    unlanded = {k: group for k, group in _if_scatters_linger(evidence).items() if k not in groups}
+    groups, caveats = groups | unlanded, caveats | dict.fromkeys(unlanded, _SCATTER_LINGERS)
     harmful = (race for race in evidence.races if _lines(record, race) not in caveats)
     evidence.raced_buffers.update(race.buffer for race in harmful)
     listed = sorted(groups, key=caveats.__contains__)[:_MOST_FINDINGS]

@@ -40,6 +40,12 @@ def _put(point: Point, value: Any) -> None:
         setattr(owner, key, value)
 
 
+def patch_for_good(points: str, make: Maker) -> None:
+    """Only for what must work outside any call of ours, and changes nothing that worked."""
+    for point in PATCH_POINTS[points]:
+        _put(point, make(point, _own(point)))
+
+
 class Patches(Generic[State]):
     """Replacements that are in place while any thread is inside `applied`.
 

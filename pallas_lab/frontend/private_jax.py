@@ -38,10 +38,11 @@ try:
     from jax._src.pallas import mpmd, pallas_call
     from jax._src.pallas import primitives as pallas_primitives
     from jax._src.pallas.mosaic import lowering as mosaic_lowering
-    from jax._src.pallas.mosaic import pipeline, sc_primitives, tpu_info
+    from jax._src.pallas.mosaic import pipeline, sc_core, sc_primitives, tpu_info
     from jax._src.pallas.mosaic import primitives as tpu_primitives
     from jax._src.state import primitives as state_primitives
     from jax._src.state import types as state_types
+    from jax.experimental.pallas import tpu_sc
 except ImportError as error:
     raise unsupported_jax(str(error)) from error
 
@@ -75,7 +76,10 @@ NAMES = {
     "_pipeline_body_lowering_rule _transform_ref jaxpr_subcomp",
     "pjit": "jit_p",
     "pxla": "ExecuteReplicated",
-    "sc_primitives": "gather_p",
+    "sc_core": "Indices get_sparse_core_info",
+    "sc_primitives": "all_reduce_ffs_p all_reduce_population_count_p barrier_p fetch_and_add_p "
+    "gather_p load_p masked_cummax_p masked_cummin_p masked_cumsum_p masked_sort_p pack_p "
+    "parallel_loop_p scan_count_p scatter_p swap_p unpack_p",
     "sharding_impls": "UNSPECIFIED",
     "source_info_util": "Scope current register_exclusion user_context",
     "state_primitives": "get_p swap_p",
@@ -131,6 +135,8 @@ PATCH_POINTS: dict[str, list[Point]] = {
     "default backend": [Point(jax, "default_backend")],
     "chip kind": [Point(_INFO, "get_device_kind")],
     "chip cores": [Point(_INFO, "get_num_device_cores")],
+    # For good, once Pallas Lab is imported: it acts only where JAX would raise an error.
+    "SparseCore info": [Point(module, "get_sparse_core_info") for module in (sc_core, tpu_sc)],
     # While tracing.
     "use of a ref": [Point(primitive, "bind") for primitive in _USE_REFS],
     "nested jit": [Point(partial_eval.custom_staging_rules, pjit.jit_p)],

@@ -5,7 +5,7 @@ from typing import Any
 
 from pallas_lab.primitives import sharing
 from pallas_lab.primitives.emitter import Emitter, rule, use_array
-from pallas_lab.program.ir import Frame, Kernel, Op, Operand, Var
+from pallas_lab.program.ir import CoreKind, Frame, Kernel, Op, Operand, Var
 from pallas_lab.record.sites import Site
 from pallas_lab.simulator.code import CallSites, Coroutine, KernelCode
 from pallas_lab.simulator.kernel_calls import run_kernel
@@ -66,13 +66,29 @@ def _kernel(code: Emitter, op: Op) -> None:
         [_body(code, op, index) for index in range(len(kernel.bodies))],
         *_index_maps(code, op),
         [_array_of(code, operand) for operand in kernel.operands],
-        CallSites(*map(site, ("enter", "exit", "step", "device_barrier", "core_barrier"))),
+        CallSites(
+            *map(
+                site,
+                (
+                    "enter",
+                    "exit",
+                    "step",
+                    "device_barrier",
+                    "core_barrier",
+                    "subcore_enter",
+                    "join",
+                ),
+            )
+        ),
         operand_sites,
     )
     extents = f"({''.join(f'{code.name(var)}, ' for var in kernel.grid)})"
     arrays = code.names(op.inputs[len(kernel.grid) :])
     call = code.call(run_kernel, "core", code.hold(compiled, "kernel"), extents, arrays)
     code.unpack(op.outputs, f"yield from {call}")
+    if all(body.kind is not CoreKind.TENSOR for body in kernel.bodies):
+        aliased = (kernel.operands[o.alias].array for o in kernel.operands if o.alias is not None)
+        code.unjoined = {*op.outputs, *aliased, *(var for var in op.inputs if var.space)}
 
 
 @rule("shard_map")

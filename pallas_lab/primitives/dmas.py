@@ -5,7 +5,7 @@ from pallas_lab.primitives.emitter import Emitter, rule
 from pallas_lab.primitives.semaphores import peer_of, semaphore_of, write_wait
 from pallas_lab.program.ir import Op, View
 from pallas_lab.simulator.core import Core
-from pallas_lab.simulator.dma_engine import matching_bytes, start_copy
+from pallas_lab.simulator.dma_engine import matching_bytes, note_push, start_copy
 from pallas_lab.simulator.inner_pipeline import after_write_back, block_windows
 from pallas_lab.simulator.output_blocks import end_pipeline
 from pallas_lab.simulator.parts import Slice
@@ -52,6 +52,8 @@ def _start(code: Emitter, op: Op, site: int, semaphores: list[str]) -> None:
     ends = "source", "target"
     adds = ["True"] if op.params["add"] else []
     code.line(code.call(start_copy, "core", site, *ends, "size_bytes", *semaphores, *adds))
+    if op.params.get("is_push"):
+        code.line(code.call(note_push, "core", "size_bytes"))
     if op.params["role"] == "write-back" and op.views["source"].base not in code.unit.reloaded:
         code.line(code.call(after_write_back, "core", site, *ends))
 

@@ -5,7 +5,7 @@ import numpy as np
 from pallas_lab.primitives.emitter import Emitter, rule
 from pallas_lab.program.ir import Op
 from pallas_lab.record.events import Delay, Note
-from pallas_lab.record.faults import stop, unsupported
+from pallas_lab.record.faults import stop
 from pallas_lab.simulator.core import Core
 
 
@@ -58,8 +58,7 @@ def _delay(code: Emitter, op: Op) -> None:
 
 @rule("unsupported")
 def _unsupported(code: Emitter, op: Op) -> None:
-    site, what = code.site(op, timed=False), code.hold(op.params["what"])
-    code.line(f"raise {code.call(unsupported, site, what)}")
+    code.refuse(op, op.params["what"])
 
 
 @rule("internal_error")

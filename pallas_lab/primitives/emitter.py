@@ -13,10 +13,10 @@ from pallas_lab.primitives.unit import Unit
 from pallas_lab.primitives.writer import Writer
 from pallas_lab.program.ir import Block, CoreKind, Op, Var
 from pallas_lab.record.events import Event, Work
-from pallas_lab.record.faults import internal_error
+from pallas_lab.record.faults import internal_error, unsupported
 from pallas_lab.record.sites import Branch, Site
 from pallas_lab.simulator.core import Core
-from pallas_lab.simulator.kernel_calls import in_flight
+from pallas_lab.simulator.kernel_calls import in_flight, join_sparsecores
 from pallas_lab.simulator.scheduler import ForIdleness
 
 Rule = Callable[["Emitter", Op], None]
@@ -47,6 +47,15 @@ def use_array(core: Core, site: int, value: object) -> None:
         core.load(site, buffer, buffer.whole)
 
 
+def _may_run_beside(op: Op, unjoined: set[Var]) -> bool:
+    """Whether the TensorCore can do this while a SparseCore kernel is still at work."""
+    if op.name == "kernel":
+        is_apart = all(body.kind is CoreKind.TENSOR for body in op.params["kernel"].bodies)
+    else:
+        is_apart = op.compute is not None
+    return is_apart and unjoined.isdisjoint(op.inputs)
+
+
 class Emitter(Writer):
     """Rules append lines that use `core`, the running core, and call the simulator's functions.
 
@@ -57,6 +66,7 @@ class Emitter(Writer):
       shared_by: Outside shard_map, this many devices split the work between them.
       unchanging: Refs whose arrays are never written in place.
       contested: In index maps, the refs that the kernel writes to.
+      unjoined: The results and refs of a SparseCore kernel that may still be running.
       scopes_open: How many scoped buffers are allocated here.
     """
 
@@ -68,6 +78,7 @@ class Emitter(Writer):
         self.silent, self.shared_by, self.unroll, self.scopes_open = False, 1, 1, 0
         self.unchanging: set[Var] = set()
         self.contested: set[Var] = set()
+        self.unjoined: set[Var] | None = None
         self.globals |= scalars.HELPERS
         self.origin = (kernel, kernel.frames) if kernel else None
         self._names: dict[Var, str] = {}
@@ -199,9 +210,21 @@ class Emitter(Writer):
     def block(self, block: Block) -> None:
         before, self._untimed = self._untimed, []
         for op in block.ops:
+            if self.unjoined is not None and not _may_run_beside(op, self.unjoined):
+                self._join()
             self._guarded(self.operation, op)
         self.boundary()
+        if self.unjoined is not None:
+            self._join()
         self._untimed = before
+
+    def _join(self) -> None:
+        self.boundary()
+        self.line(f"yield from {self.call(join_sparsecores, 'core')}")
+        self.unjoined = None
+
+    def refuse(self, op: Op, what: str) -> None:
+        self.line(f"raise {self.call(unsupported, self.site(op, timed=False), self.hold(what))}")
 
     def crash(self, op: Op, crash: Crash) -> None:
         self.line(

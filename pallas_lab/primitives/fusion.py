@@ -91,7 +91,7 @@ class Fused:
             operands = [known.get(var, var.value) for var in op.inputs]
             assert op.compute is not None
             if op.name in vectors.RULES:
-                results = [vectors.RULES[op.name](op, *operands)]
+                results = jax.tree.leaves(vectors.RULES[op.name](op, *operands))
             elif op.name == "dot_general":
                 results = [mxu.dot(op, *operands, rounded=self._precision == "tpu")]
             else:

@@ -64,7 +64,7 @@ class Unit:
     @functools.cached_property
     def reloaded(self) -> set[Var]:
         """The buffers of `emit_pipeline` that are fetched into."""
-        starts = (op for op in self.ops if op.name == "dma_start")
+        starts = (op for op in self.ops if op.name in ("dma_start", "indirect_copy"))
         return {op.views["target"].base for op in starts if op.params["role"] == "fetch"}
 
     def address(self, allocation: Hashable) -> int:

@@ -1,5 +1,6 @@
 """The TPU's own vector operations, in plain JAX."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,8 @@ from pallas_lab.program.ir import Op, bits
 RULES: dict[str, Callable[..., Any]] = {}
 
 
-def _rule(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def vector_rule(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Registers `function(op, *operands)`, which gives a result or a list of them."""
     return lambda function: RULES.setdefault(name, function)
 
 
@@ -35,7 +37,7 @@ def _joined(parts: list[Any], width: int) -> Any:
     return sum(part << np.uint32(n * width) for n, part in enumerate(parts))
 
 
-@_rule("bitcast")
+@vector_rule("bitcast")
 def _bitcast(op: Op, x: Any) -> Any:
     """Neighbouring rows share a word, the first in its low bits."""
     dtype, axis = op.outputs[0].dtype, op.params.get("dim", -2) % x.ndim
@@ -49,7 +51,7 @@ def _bitcast(op: Op, x: Any) -> Any:
     return _from_bits(words, dtype)
 
 
-@_rule("pack_elementwise")
+@vector_rule("pack_elementwise")
 def _pack(op: Op, *xs: Any) -> Any:
     packed = jnp.dtype(op.params["packed_dtype"])
     return _joined([_to_bits(x.astype(packed)) for x in xs], bits(packed)).astype(
@@ -57,14 +59,14 @@ def _pack(op: Op, *xs: Any) -> Any:
     )
 
 
-@_rule("unpack_elementwise")
+@vector_rule("unpack_elementwise")
 def _unpack(op: Op, x: Any) -> Any:
     packed = jnp.dtype(op.params["packed_dtype"])
     part = _to_bits(x) >> np.uint32(op.params["index"] * bits(packed))
     return _from_bits(part, packed).astype(op.outputs[0].dtype)
 
 
-@_rule("roll")
+@vector_rule("roll")
 def _roll(op: Op, x: Any, shift: Any) -> Any:
     axis, stride = op.params["axis"], op.params["stride"]
     if stride is not None:
@@ -73,13 +75,13 @@ def _roll(op: Op, x: Any, shift: Any) -> Any:
     return jnp.take_along_axis(jnp.asarray(x), origin, axis)
 
 
-@_rule("reciprocal")
+@vector_rule("reciprocal")
 def _reciprocal(op: Op, x: Any) -> Any:
     """The chip's approximation is not published; this one is as coarse as bfloat16."""
     return lax.reduce_precision(1 / x, 8, 7) if op.params.get("approx") else 1 / x
 
 
-@_rule("stochastic_round")
+@vector_rule("stochastic_round")
 def _stochastic_round(op: Op, x: Any, random_bits: Any) -> Any:
     """Rounds away from zero with a chance equal to the part of a step that is cut off."""
     dtype = op.outputs[0].dtype
@@ -96,7 +98,7 @@ def _stochastic_round(op: Op, x: Any, random_bits: Any) -> Any:
     return jnp.where(jnp.isfinite(x), jnp.copysign(rounded, x), x).astype(dtype)
 
 
-@_rule("conv")
+@vector_rule("conv")
 def _convolution(op: Op, lhs: Any, rhs: Any, accumulator: Any = 0) -> Any:
     params = op.params
     spatial = params["dimension_numbers"].rhs_spec[2:]
@@ -106,3 +108,9 @@ def _convolution(op: Op, lhs: Any, rhs: Any, accumulator: Any = 0) -> Any:
     options = {k: params[k] for k in (*names.split(), "feature_group_count", "batch_group_count")}
     dtype = op.outputs[0].dtype
     return accumulator + lax.conv_general_dilated(lhs.astype(dtype), rhs.astype(dtype), **options)
+
+
+@vector_rule("lane_bitcast")
+def _lane_bitcast(op: Op, x: Any) -> Any:
+    """Neighbouring lanes share a word."""
+    return _bitcast(dataclasses.replace(op, params={"dim": -1}), x)

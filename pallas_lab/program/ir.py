@@ -271,7 +271,9 @@ class Kernel:
     @functools.cached_property
     def stored_refs(self) -> set[Var]:
         """Those that a body may write."""
-        writers = (op for op in self.walk() if op.name not in ("load", "dma_wait"))
+        writers = (
+            op for op in self.walk() if op.name not in ("load", "vector_load", "dma_wait", "fence")
+        )
         return {
             op.views[key].base for op in writers for key in ("target", "ref") if key in op.views
         }

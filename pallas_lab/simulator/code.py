@@ -27,6 +27,8 @@ class CallSites:
     step: int
     device_barrier: int
     core_barrier: int
+    subcore_enter: int
+    join: int
 
 
 @dataclasses.dataclass(frozen=True)

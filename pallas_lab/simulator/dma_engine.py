@@ -34,8 +34,7 @@ def move(
         world.late.add(late, reads_at_once=world.record.sites[site].role == "write-back")
     else:
         if destination.data is not None and origin.data is not None:
-            values = source.peek()
-            target.put(target.peek() + values.reshape(target.peek().shape) if adds else values)
+            (target.add if adds else target.put)(source.peek())
         if sent is not None:
             core.credit(sent, dma_credit(sent.var, size_bytes))
         if received is not None:
@@ -75,3 +74,13 @@ def matching_bytes(site: int, source: Window, target: Window) -> int:
         hint = "Give both ends the same shape and dtype."
         raise stop("out-of-bounds", site, f"a DMA copies {taken} into {filled}", hint)
     return math.prod(target.shape) * bits(target.dtype) // 8
+
+
+class PushStreams:
+    """A subcore's push streams that no fence has awaited."""
+
+    due_bytes = 0
+
+
+def note_push(core: Core, size_bytes: int) -> None:
+    core.unit(PushStreams).due_bytes += size_bytes

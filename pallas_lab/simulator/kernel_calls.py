@@ -6,16 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pallas_lab.program.ir import CoreKind, Scope
+from pallas_lab.program.ir import CoreKind, Scope, Var
 from pallas_lab.record.events import Enter, Exit
 from pallas_lab.record.run_record import Place
 from pallas_lab.record.storage import CallId
-from pallas_lab.simulator.buffers import Buffer
+from pallas_lab.simulator.buffers import Buffer, Semaphore
 from pallas_lab.simulator.code import Coroutine, KernelCode
 from pallas_lab.simulator.conditions import Value
 from pallas_lab.simulator.core import Core
 from pallas_lab.simulator.grid import Share
 from pallas_lab.simulator.scheduler import Gate
+
+_FINISHED = Var((), None, "semaphore", "regular", "subcores that have finished")
 
 
 def _split(code: KernelCode, extents: Sequence[int], count: int) -> list[list[range]]:
@@ -89,7 +91,10 @@ def _arrays(core: Core, code: KernelCode, values: Sequence[Value], several: bool
 
 
 class _Call:
-    """The first TensorCore leads a call, whether or not it has a share in it."""
+    """The first TensorCore leads a call, whether or not it has a share in it.
+
+    Without one, it only starts the subcores, and goes on until it needs their results.
+    """
 
     def __init__(self, leader: Core, code: KernelCode, call: CallId, shares: list[Share]) -> None:
         self.leader, self.code, self.id = leader, code, call
@@ -97,29 +102,35 @@ class _Call:
         self.others = [share for share in shares if share is not self.own]
         self.cores = (leader.number, *(share.core.number for share in self.others))
 
-    def meet(self, core: Core, stage: str) -> Coroutine:
+    def _meet(self, core: Core, stage: str) -> Coroutine:
         if self.others:
-            yield from core.meet(
-                self.code.sites.core_barrier, (self.id, self.cores[0], stage), self.cores
-            )
+            key = self.id, self.leader.number, stage
+            yield from core.meet(self.code.sites.core_barrier, key, self.cores)
 
-    def follow(self, share: Share, arrays: list[Buffer]) -> Coroutine:
+    def _finished(self) -> Semaphore:
+        return self.leader.buffer((self.id, "finished"), _FINISHED).semaphores[0]
+
+    def _follow(self, share: Share, arrays: list[Buffer]) -> Coroutine:
         core, sites = share.core, self.code.sites
-        yield from self.meet(core, "start")
+        yield from self._meet(core, "start")
         yield from share.open(arrays)
-        yield from self.meet(core, "in")
-        core.record(Enter(sites.enter, self.id))
+        yield from self._meet(core, "in")
+        is_tensorcore = core.place.kind is CoreKind.TENSOR
+        core.record(Enter(sites.enter if is_tensorcore else sites.subcore_enter, self.id))
         yield from share.run_grid()
         yield from share.close()
         core.record(Exit(sites.exit, self.id))
-        yield from self.meet(core, "out")
+        if self.own:
+            yield from self._meet(core, "out")
+        else:
+            core.signal(sites.join, self._finished(), 1)
 
     def lead(self, arrays: list[Buffer]) -> Coroutine:
         core, sites, own, device = self.leader, self.code.sites, self.own, self.leader.device
         gate = Gate(len(self.others))
         for share in self.others:
-            core.world.scheduler.spawn(share.core.number, self.follow(share, arrays), gate)
-        yield from self.meet(core, "start")
+            core.world.scheduler.spawn(share.core.number, self._follow(share, arrays), gate)
+        yield from self._meet(core, "start")
         if own:
             yield from own.open(arrays)
         core.record(Enter(sites.enter, self.id))
@@ -127,17 +138,34 @@ class _Call:
         core.world.scheduler.announce_entry(core.number)
         if self.code.kernel.entry_barrier and device.layout.axes:
             yield from core.meet(sites.device_barrier, (self.id, "devices"), device.leaders())
-        yield from self.meet(core, "in")
+        yield from self._meet(core, "in")
         if own:
             yield from own.run_grid()
         if own and self.others:
             yield from own.close()
-        yield from self.meet(core, "out")
+            yield from self._meet(core, "out")
         if gate.remaining:
             yield gate
+        if own is None:  # The values are there already, but the record shows the overlap.
+            core.unit(_Unjoined).append(self)
+            return
         core.record(Exit(sites.exit, self.id))
-        if own and not self.others:
+        if not self.others:
             yield from own.close()
+
+    def join(self) -> Coroutine:
+        sites, count = self.code.sites, len(self.others)
+        yield from self.leader.wait(sites.join, self._finished(), count, count)
+        self.leader.record(Exit(sites.exit, self.id))
+
+
+class _Unjoined(list[_Call]):
+    pass
+
+
+def join_sparsecores(core: Core) -> Coroutine:
+    while core.unit(_Unjoined):
+        yield from core.unit(_Unjoined).pop().join()
 
 
 def run_kernel(

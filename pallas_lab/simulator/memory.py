@@ -30,7 +30,7 @@ class Memory:
         buffer = self._addresses.get((core, key))
         if buffer is None:
             buffer = self._addresses[core, key] = Buffer(len(self.buffers), key, var, core, scope)
-            buffer.shared = self._code.mode.plain
+            buffer.shared = self._code.mode.plain or scope is Scope.SPARSECORE
             self.buffers.append(buffer)
             if var.semaphore:
                 first, count = len(self.semaphores), math.prod(var.shape)

@@ -22,6 +22,8 @@ class Part(Protocol):
     def put(self, values: np.ndarray) -> None:
         """Stores as many values as it has elements, and marks them as written."""
 
+    def add(self, values: np.ndarray) -> None: ...
+
 
 class Slice(msgspec.Struct, gc=False):
     """A plain slice, with its NumPy index."""
@@ -37,6 +39,9 @@ class Slice(msgspec.Struct, gc=False):
         self.buffer.data[self.index] = values
         self.buffer.cover(self.region)
 
+    def add(self, values: np.ndarray) -> None:
+        self.put(self.peek() + values)
+
 
 class Slot(msgspec.Struct, gc=False):
     """A whole buffer of the grid pipeline. If nothing writes to either, it borrows its source."""
@@ -50,3 +55,6 @@ class Slot(msgspec.Struct, gc=False):
 
     def put(self, values: np.ndarray) -> None:
         self.buffer.replace(values if self.borrows else values.copy())
+
+    def add(self, values: np.ndarray) -> None:
+        self.put(self.peek() + values)

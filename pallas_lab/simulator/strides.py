@@ -80,13 +80,21 @@ class Strided:
         box = Strided.whole(shape).indexed(tuple(map(slice, corner, np.add(far, 1))))
         if _merged(box.axes) == runs:
             return tuple(int(n) for a, b in zip(corner, far, strict=True) for n in (a, b + 1))
-        positions = np.array(self.offset)
-        length = runs.pop()[0] if runs[-1][1] == 1 else 1
+        return self._cells(np.array(self.offset), runs, shape)
+
+    def region_of_rows(self, rows: np.ndarray, shape: tuple[int, ...]) -> Region:
+        """Of these indices along the first axis."""
+        runs = _merged(sorted((*self.axes[1:], self.word), key=lambda axis: -axis[1]))
+        return self._cells(self.offset + rows.astype(np.int64) * self.axes[0][1], runs, shape)
+
+    @staticmethod
+    def _cells(positions: np.ndarray, runs: list[Axis], shape: tuple[int, ...]) -> Region:
+        length = runs.pop()[0] if runs and runs[-1][1] == 1 else 1
         for size, step in runs:
             positions = np.add.outer(positions, np.arange(size) * step)
         return regions.of_runs(positions, length, shape)
 
-    def _pieces(self, data: np.ndarray) -> np.ndarray:
+    def pieces(self, data: np.ndarray) -> np.ndarray:
         sizes, steps = zip(*self.axes, self.word, strict=True)
         width = data.itemsize
         raw = data.reshape(-1).view(f"u{width}")
@@ -95,7 +103,7 @@ class Strided:
         return np.ndarray(sizes, raw.dtype, raw, self.offset * width, [n * width for n in steps])
 
     def read(self, data: np.ndarray, dtype: Any) -> np.ndarray:
-        pieces = self._pieces(np.ascontiguousarray(data))
+        pieces = self.pieces(np.ascontiguousarray(data))
         words = np.empty(pieces.shape, pieces.dtype)
         for n in range(self.word[0]):  # NumPy is slow to copy along a short last axis.
             words[..., n] = pieces[..., n]
@@ -103,7 +111,7 @@ class Strided:
 
     def write(self, data: np.ndarray, words: np.ndarray) -> None:
         whole = np.ascontiguousarray(data)
-        pieces = self._pieces(whole)
+        pieces = self.pieces(whole)
         given = np.ascontiguousarray(words).view(pieces.dtype).reshape(pieces.shape)
         for n in range(self.word[0]):
             pieces[..., n] = given[..., n]

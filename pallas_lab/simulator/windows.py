@@ -220,6 +220,15 @@ class Window:
         if self.is_whole:
             self.buffer.cover(self.region)
 
+    def add(self, values: np.ndarray) -> None:
+        self.put(self.read() + values.reshape(self.shape))
+
+    def as_strided(self) -> Strided | None:
+        place = self._place
+        if place.strided is None and place.pieces is None:
+            return Strided.whole(self.buffer.var.shape).indexed(place.index)
+        return place.strided
+
     def _locate(self, part: np.ndarray, pieces: np.ndarray) -> tuple[Any, Any]:
         count = bits(part.dtype) // self._place.piece_bits
         elements = np.unravel_index(pieces // count, part.shape) if part.ndim else ()

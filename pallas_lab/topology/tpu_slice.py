@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh
 
+from pallas_lab import tpu_presence
 from pallas_lab.errors import PallasLabError
 from pallas_lab.text import plural
 from pallas_lab.topology import meshes, names
@@ -39,6 +40,7 @@ class Topology:
 
     def _lay_out(self, generation: Generation, shape: tuple[int, ...], slices: int) -> None:
         self.generation, self.shape = generation, shape
+        tpu_presence.note_generation(generation.name)
         most = MAX_CHIPS // math.prod(self.shape)
         if isinstance(slices, bool) or not isinstance(slices, int) or not 1 <= slices <= most:
             raise PallasLabError(f"slices must be a whole number from 1 to {most}, not {slices!r}.")

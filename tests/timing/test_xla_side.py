@@ -54,7 +54,6 @@ def test_an_all_to_all_takes_the_shortest_way_round():
     assert exchanged / gathered == pytest.approx(2 / 7.5, rel=0.1)
 
 
-@pytest.mark.xfail(strict=True, reason="the sizes are not yet computed in an estimate")
 def test_a_ragged_all_to_all_costs_what_its_sizes_send():
     def body(x, sizes):
         starts = jnp.arange(16) * 256

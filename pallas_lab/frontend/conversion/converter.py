@@ -11,11 +11,12 @@ import numpy as np
 from pallas_lab.errors import Crash, PallasLabError
 from pallas_lab.frontend.private_jax import jax_core, key_implementation, source_info_util
 from pallas_lab.frontend.tracing import ref_names, sources
-from pallas_lab.program.ir import Block, CoreAxis, Op, Var, constant
+from pallas_lab.program.ir import Block, CoreAxis, CoreKind, Op, Var, constant
 from pallas_lab.topology import Topology
 
 Rule = Callable[["Converter", Any, list[Var]], Sequence[Var]]
-RULES: dict[str, Rule] = {}
+RULES: dict[Any, Rule] = {}
+"""By a primitive's name, or by the primitive itself where several share a name."""
 ANY_OTHER = "*"
 
 
@@ -23,7 +24,7 @@ class UnsupportedError(Exception):
     """The equation uses something that is not modelled; the message says what."""
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
+def rule(*names: Any) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
         return function
@@ -51,8 +52,26 @@ def _space(aval: Any) -> str:
     return names.get(name, name)
 
 
+def core_kind(mesh: Any) -> CoreKind:
+    kinds = {
+        "TensorCoreMesh": CoreKind.TENSOR,
+        "ScalarSubcoreMesh": CoreKind.SCALAR,
+        "VectorSubcoreMesh": CoreKind.VECTOR,
+    }
+    if type(mesh).__name__ not in kinds:
+        raise UnsupportedError(f"a {type(mesh).__name__} kernel")
+    return kinds[type(mesh).__name__]
+
+
 def variable(aval: Any, name: str = "") -> Var:
     """A new variable of a JAX type."""
+    var = _unowned(aval, name)
+    if var.space and (mesh := getattr(aval.memory_space, "mesh", None)) is not None:
+        var.owner = core_kind(mesh)
+    return var
+
+
+def _unowned(aval: Any, name: str) -> Var:
     is_ref = hasattr(aval, "inner_aval")
     inner = aval.inner_aval if is_ref else aval
     space = _space(aval) if is_ref else None
@@ -94,6 +113,8 @@ class KernelScope:
     core_axes: dict[Any, CoreAxis] = dataclasses.field(default_factory=dict)
     collective_id: int | None = None
     axis_sizes: dict[Any, int] = dataclasses.field(default_factory=dict)
+    kind: CoreKind = CoreKind.TENSOR
+    streams: Var | None = None  # The semaphore that stands for a subcore's push streams.
     generator: Var = dataclasses.field(default_factory=lambda: Var((), None))
     mxu: Var = dataclasses.field(default_factory=lambda: Var((), None))
 
@@ -165,7 +186,8 @@ class Converter:
         return Converter(self.topology, self.block, self.axes, self.kernel, frames, own, path)
 
     def _convert(self, equation: Any, args: list[Var]) -> Sequence[Var]:
-        convert = RULES.get(equation.primitive.name, RULES[ANY_OTHER])
+        primitive = equation.primitive
+        convert = RULES.get(primitive) or RULES.get(primitive.name, RULES[ANY_OTHER])
         params: dict[str, Any]
         try:
             outputs = convert(self, equation, args)

@@ -1,14 +1,18 @@
 """Kernel calls: `pallas_call`, `pl.kernel` and `core_map`."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from pallas_lab.frontend.conversion import pipeline_rules  # noqa: F401  (its rules)
+from jax.experimental.pallas import tpu as pltpu
+
+from pallas_lab.frontend.conversion import dma_rules, pipeline_rules, sparsecore_rules  # noqa: F401  (their rules)
 from pallas_lab.frontend.conversion.converter import (
     Converter,
     KernelScope,
     UnsupportedError,
+    core_kind,
     named_inputs,
     rule,
 )
@@ -45,22 +49,26 @@ def _options(equation: Any) -> Any:
     return options
 
 
-def _core_axis(at: Converter, mesh: Any) -> tuple[Any, int]:
-    if type(mesh).__name__ != "TensorCoreMesh":
-        what = "SparseCore" if "Subcore" in type(mesh).__name__ else type(mesh).__name__
-        raise UnsupportedError(f"a {what} kernel")
-    ((axis, count),) = mesh.shape.items()
-    if count > at.topology.generation.cores_per_device:
-        raise UnsupportedError(f"a kernel for {count} cores on {at.topology.name}, which has fewer")
-    return axis, count
+def _mesh_shape(at: Converter, mesh: Any) -> tuple[int, ...]:
+    shape, name = tuple(mesh.shape.values()), at.topology.name
+    most: tuple[int, ...] = (at.topology.generation.cores_per_device,)
+    if core_kind(mesh) is not CoreKind.TENSOR:
+        if (info := pltpu.get_tpu_info().sparse_core) is None:
+            raise UnsupportedError(
+                f"a SparseCore kernel on {name}: name a v5p, v6e or tpu7x topology"
+            )
+        most = info.num_cores, info.num_subcores
+    if any(count > limit for count, limit in zip(shape, most, strict=False)):
+        raise UnsupportedError(f"a kernel for {math.prod(shape)} cores on {name}, which has fewer")
+    return shape
 
 
 def _leaves_device(op: Op) -> bool:
     return any(not isinstance(a, CoreAxis) for axes in op.params.get("peer", ()) for a in axes)
 
 
-def _needs_barrier(body: Block, options: Any) -> bool:
-    ops = list(body.walk())
+def _needs_barrier(bodies: Sequence[Block], options: Any) -> bool:
+    ops = [op for body in bodies for op in body.walk()]
     if getattr(options, "skip_device_barrier", False):
         return False
     if getattr(options, "collective_id", None) is not None:
@@ -141,7 +149,7 @@ def _pallas_call(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]
     params, options = equation.params, _options(equation)
     jaxpr, mapping = params["jaxpr"], params["grid_mapping"]
     if "SC_" in repr(getattr(options, "kernel_type", "")):
-        raise UnsupportedError("a SparseCore kernel")
+        raise UnsupportedError("a SparseCore kernel in pallas_call; use pl.kernel")
     # Refs that the kernel closes over come first, and stay where they are.
     closed_over = [_inside(arg) for arg in args[: len(jaxpr.constvars)]]
     shared = [Operand(ref, arg, False) for ref, arg in zip(closed_over, args, strict=False)]
@@ -187,7 +195,7 @@ def _pallas_call(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]
         listed = dict(zip(visible, semantics, strict=True))
         semantics = [listed.get(n, "parallel") for n in range(len(grid))]
     parallel = tuple(n for n, s in enumerate(semantics) if s in ("parallel", "core_parallel"))
-    scratch, barrier = tuple(refs[len(arrays) :]), _needs_barrier(body, options)
+    scratch, barrier = tuple(refs[len(arrays) :]), _needs_barrier([body], options)
     name = kernel_name(equation)
     kernel = Kernel(
         name,
@@ -203,34 +211,65 @@ def _pallas_call(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]
     return _add(at, equation, kernel, jaxpr)
 
 
+def _scope(mesh: Any, meshes: Sequence[Any], position: Sequence[Var], options: Any) -> KernelScope:
+    core_axes: dict[Any, CoreAxis] = {}
+    for each in meshes:
+        axes = (CoreAxis.NUMBER,) if core_kind(each) is CoreKind.TENSOR else tuple(CoreAxis)[::-1]
+        core_axes |= zip(each.shape, axes, strict=False)
+    return KernelScope(
+        step=position,
+        extent=list(map(constant, mesh.shape.values())),
+        named_steps=dict(zip(mesh.shape, position, strict=True)),
+        core_axes=core_axes,
+        collective_id=getattr(options, "collective_id", None),
+        axis_sizes=dict(mesh.shape),
+        kind=core_kind(mesh),
+    )
+
+
 @rule("mpmd_map", "core_map")
 def _on_cores(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     params, options = equation.params, _options(equation)
-    meshes = params.get("meshes") or [params["mesh"]]
-    axis, count = [_core_axis(at, mesh) for mesh in meshes][0]  # noqa: RUF015
-    jaxpr = params["jaxprs"][0] if "jaxprs" in params else params["jaxpr"]
-    core, grid = Var((), constant(0).dtype), (constant(count),)
-    scope = KernelScope(
-        [core], grid, {axis: core}, {axis: CoreAxis.NUMBER}, getattr(options, "collective_id", None)
+    meshes, jaxprs = (
+        params.get("meshes") or [params["mesh"]],
+        params.get("jaxprs") or [params["jaxpr"]],
     )
-    scope.axis_sizes = {axis: count}
-    refs = [*map(_inside, args[: len(jaxpr.constvars)]), *named_inputs(jaxpr)]
+    binders = [*map(_inside, args[: len(jaxprs[0].constvars)]), *named_inputs(jaxprs[0])]
+    # A value that the kernel closes over is passed in memory.
+    refs = [
+        var if var.space else dataclasses.replace(_inside(var), space="smem") for var in binders
+    ]
     arrays = [*args, *at.results(equation)]
     aliases = {len(args) + out: n for n, out in params.get("input_output_aliases", {}).items()}
-    body, binders, operands = Block(refs), list(refs), []
-    inside = dataclasses.replace(at, block=body, kernel=scope, scopes=())
-    for n, array in enumerate(arrays):
-        if refs[n].space is None:  # A value that the kernel closes over is passed in memory.
-            refs[n] = dataclasses.replace(_inside(refs[n]), space="smem")
-            inside.add("load", [], [binders[n]], views={"ref": View(refs[n])})
-        operands.append(Operand(refs[n], array, n >= len(args), None, aliases.get(n)))
-    inside.inline(jaxpr, binders)
-    scratch, barrier = tuple(refs[len(arrays) :]), _needs_barrier(body, options)
-    bodies = (Body(CoreKind.TENSOR, body, (count,), (core,)),)
-    kernel = Kernel(
-        kernel_name(equation), bodies, tuple(operands), scratch, (), (), (), (), barrier
+    operands = tuple(
+        Operand(refs[n], array, n >= len(args), None, aliases.get(n))
+        for n, array in enumerate(arrays)
     )
-    return _add(at, equation, kernel, jaxpr)
+    bodies = []
+    for mesh, jaxpr in zip(meshes, jaxprs, strict=True):
+        position = tuple(Var((), constant(0).dtype) for _ in mesh.shape)
+        body = Body(core_kind(mesh), Block(list(refs)), _mesh_shape(at, mesh), position)
+        scope = _scope(mesh, meshes, position, options)
+        inside = dataclasses.replace(at, block=body.block, kernel=scope, scopes=())
+        if body.kind is CoreKind.VECTOR and sparsecore_rules.HAS_PUSH_STREAMS:
+            scope.streams = Var((), None, "semaphore", "dma", "the subcore's streams")
+            inside.add("allocate_once", [], [scope.streams])
+        given = [
+            ref
+            if binder is ref
+            else inside.add("load", [], [_inside(binder)], views={"ref": View(ref)})[0]
+            for binder, ref in zip(binders, refs, strict=True)
+        ]
+        inside.inline(jaxpr, given)
+        bodies.append(body)
+    scratch, barrier = (
+        tuple(refs[len(arrays) :]),
+        _needs_barrier([b.block for b in bodies], options),
+    )
+    kernel = Kernel(
+        kernel_name(equation), tuple(bodies), operands, scratch, (), (), (), (), barrier
+    )
+    return _add(at, equation, kernel, jaxprs[0])
 
 
 @rule("program_id", "num_programs")

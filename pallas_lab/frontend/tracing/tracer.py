@@ -16,6 +16,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, Mesh
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.private_jax import jax_config, jax_core, jax_mesh, xla_client
+from pallas_lab.frontend.tracing import sparsecore_info  # noqa: F401  (its patch)
 from pallas_lab.frontend.tracing.chip_identity import as_chip
 from pallas_lab.frontend.tracing.content import Content, content_of
 from pallas_lab.frontend.tracing.jit_options import collected_options
