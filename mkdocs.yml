@@ -13,6 +13,8 @@ nav:
       - findings.md
       - debugger.md
       - verifying.md
+      - exploring.md
+      - ci.md
       - primitives.md
   - Making it fast:
       - lint.md

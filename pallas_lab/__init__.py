@@ -13,7 +13,7 @@ from pallas_lab import tpu_presence as _tpu_presence
 __version__ = "0.1.0"
 
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
-__all__ = [name for name in _names if name not in ("examples", "transfer")]
+__all__ = [name for name in _names if name not in ("examples", "strategies", "transfer")]
 
 _tpu_presence.keep_libtpu_unloaded()
 _tpu_presence.allow_sparsecore_meshes()

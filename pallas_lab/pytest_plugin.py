@@ -3,15 +3,13 @@
 JAX is imported only if the option is given.
 """
 
-import collections
-import contextlib
-from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.text import plural
+from pallas_lab.files import file_path
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,59 +32,29 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="any",
         help="The order in which DMAs on one route may finish.",
     )
-
-
-class _Simulating:
-    def __init__(self, topology: Any, options: dict[str, Any]) -> None:
-        self._topology, self._options = topology, options
-        self._calls: collections.Counter[str] = collections.Counter()
-
-    @contextlib.contextmanager
-    def _intercepting(self, item: Any = None) -> Generator[None]:
-        from pallas_lab.dispatch.interception import simulating
-
-        runs: list[Any] = []
-        try:
-            with simulating(self._topology, **self._options) as runs:
-                yield
-        finally:
-            if item is not None and runs:  # A report's properties reach the controller of xdist.
-                item.user_properties.append(("pallas_lab_calls", len(runs)))
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
-        from pallas_lab.frontend.tracing.chip_identity import as_chip
-
-        with as_chip(self._topology):
-            return (yield)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        with self._intercepting(item):
-            return (yield)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        with self._intercepting(item):
-            return (yield)
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.when == "teardown":
-            counts: list[Any] = [
-                n for name, n in report.user_properties if name == "pallas_lab_calls"
-            ]
-            self._calls += {report.nodeid: sum(counts)}  # type: ignore[arg-type]
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._calls:
-            counts = (
-                f"{plural(self._calls.total(), 'kernel call')} in "
-                f"{plural(len(self._calls), 'test')}"
-            )
-            terminalreporter.write_line(f"pallas-lab: simulated {counts} on {self._topology.name}")
-        else:
-            message = "pallas-lab: no Pallas call was intercepted, so no kernel was checked"
-            terminalreporter.write_line(message, yellow=True, bold=True)
+    group.addoption(
+        "--pallas-lab-report",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="Write the findings as SARIF (.sarif) or JSON (.json).",
+    )
+    group.addoption(
+        "--pallas-lab-baseline", metavar="FILE", help="Allow the findings that this file lists."
+    )
+    group.addoption(
+        "--pallas-lab-update-baseline",
+        action="store_true",
+        help="Accept today's errors into the baseline, and drop those that are gone.",
+    )
+    group.addoption(
+        "--pallas-lab-lint-errors",
+        action="store_true",
+        help="Fail a test whose kernel the TPU compiler is sure to reject.",
+    )
+    group.addoption(
+        "--pallas-lab-save", metavar="FOLDER", help="Save the faulty run of each failing test."
+    )
 
 
 def _start(name: str | None) -> Any:
@@ -106,13 +74,36 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     _start(early_config.known_args_namespace.pallas_lab)
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    if topology := _start(config.getoption("pallas_lab")):
-        from pallas_lab.dispatch.interception import check_kinds
+def _folder(given: str | None) -> Path | None:
+    if given is None:
+        return None
+    folder = file_path(given).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PallasLabError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    return folder
 
-        try:
-            allow = check_kinds(config.getoption("pallas_lab_allow"))
-        except PallasLabError as error:
-            raise pytest.UsageError(f"--pallas-lab-allow: {error}") from None
-        options = {"allow": allow, "dma_order": config.getoption("pallas_lab_dma_order")}
-        config.pluginmanager.register(_Simulating(topology, options))
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "pallas_lab_allow(*ids_or_kinds): findings that do not fail this test"
+    )
+    names = "allow", "report", "baseline", "update_baseline", "lint_errors", "save"
+    given = {name: config.getoption(f"pallas_lab_{name}") for name in names}
+    if not (topology := _start(config.getoption("pallas_lab"))):
+        # An option that promises a check or a file must not silently do nothing.
+        if name := next((name for name in names[1:] if given[name]), None):
+            option = f"--pallas-lab-{name.replace('_', '-')}"
+            raise pytest.UsageError(f"{option} needs --pallas-lab=TOPOLOGY, such as v5e:2x2.")
+        return
+    from pallas_lab.gating.pytest_hooks import SimulatingHooks
+    from pallas_lab.gating.settings import Settings
+
+    try:
+        settings = Settings.of(topology, *(given[name] for name in names[:-1]))
+        folder = _folder(given["save"])
+    except PallasLabError as error:
+        raise pytest.UsageError(f"pallas-lab: {error}") from None
+    order = config.getoption("pallas_lab_dma_order")
+    config.pluginmanager.register(SimulatingHooks(settings, folder, dma_order=order))

@@ -26,10 +26,28 @@ def check(folder, source, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
+def layout(value):
+    """The keys and types of a JSON value. Those of `details` were never fixed."""
+    if isinstance(value, dict):
+        return {key: key == "details" or layout(item) for key, item in value.items()}
+    return [layout(item) for item in value[:1]] if isinstance(value, list) else type(value)
+
+
+def test_a_baseline_and_a_report(tmp_path):
+    options = "--baseline", "known.json", "--report", "found.sarif", "--topology", "v5e:1x1"
+    assert check(tmp_path, SCRIPT, *options, "--update-baseline", "4").returncode == 0
+    [result] = json.loads((tmp_path / "found.sarif").read_text())["runs"][0]["results"]
+    assert result["ruleId"] == "uninitialized-read" and result["suppressions"]
+    repaired = check(tmp_path, SCRIPT, *options, "8")
+    assert repaired.returncode == 0 and "Allows nothing: baseline: uninit" in repaired.stdout
+
+
 def test_a_fault_as_json_and_as_a_saved_run(tmp_path):
     done = check(tmp_path, SCRIPT, "--json", "--save", "bad.plrun", "--", "4")
     (run,) = json.loads(done.stdout)["runs"]
     assert done.returncode == 1 and run["findings"][0]["kind"] == "uninitialized-read"
+    released = json.loads((Path(__file__).with_name("samples") / "check_v1.json").read_text())
+    assert layout(json.loads(done.stdout)) == layout(released)
     assert "own output" in done.stderr and not lab.load(tmp_path / "bad.plrun").ok
 
 

@@ -1,0 +1,1 @@
+"""What a team's CI needs: allowances for single findings, baselines and reports."""
