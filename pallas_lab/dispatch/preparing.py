@@ -24,7 +24,7 @@ from pallas_lab.simulator.code import ProgramCode
 from pallas_lab.simulator.conditions import Mode
 from pallas_lab.simulator.python_tuning import has_only_small_matmuls
 from pallas_lab.text import size_text
-from pallas_lab.timing.work import site_costs
+from pallas_lab.timing.work import Costs, site_costs
 from pallas_lab.topology import Topology
 
 
@@ -41,7 +41,7 @@ class Prepared:
     topology: Topology
 
     @functools.cached_property
-    def costs(self) -> list[float]:
+    def costs(self) -> Costs:
         """The nanoseconds before each site's event, from counts of operations."""
         return site_costs(self.code.sites, self.topology)
 

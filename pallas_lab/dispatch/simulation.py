@@ -120,7 +120,7 @@ def _execute(
     def tables() -> Tables:
         costs = site_costs(record.sites, topology, refined) if refined else prepared.costs
         with without_collection():
-            return Tables(record, described, costs, "bundles" if refined else "counts")
+            return Tables(record, described, costs)
 
     timeline = known or Trace(tables)
     if may_repeat and not findings:

@@ -17,7 +17,7 @@ from pallas_lab.timing import spans, work
 from pallas_lab.timing.catalog import Catalog
 from pallas_lab.timing.hardware import hardware_of
 from pallas_lab.timing.network import Network
-from pallas_lab.timing.replay import replay
+from pallas_lab.timing.replay import LaneTimes, replay
 from pallas_lab.timing.work import Costs
 
 _KIND = {name: n for n, name in enumerate(SPAN_KINDS)}
@@ -49,17 +49,20 @@ class Tables:
     """The source of a live run's trace."""
 
     def __init__(
-        self, record: Record, code: dict[str, Any], costs: list[float], model: str = ""
+        self,
+        record: Record,
+        code: dict[str, Any],
+        costs: Costs,
+        times: list[LaneTimes] | None = None,
     ) -> None:
-        assert isinstance(costs, Costs)
         generation = record.topology.generation
         chip = hardware_of(generation.name)
         self._record, self._costs, self._route = record, costs, Network(record, chip).route
-        self._times = replay(record, costs, chip)
+        self._times = times or replay(record, costs, chip)
         self._names = Catalog(record, code)
         self.catalog = self._names.data
-        for lane, times in zip(self.catalog["lanes"], self._times, strict=True):
-            lane["end_ns"] = times.end
+        for lane, own in zip(self.catalog["lanes"], self._times, strict=True):
+            lane["end_ns"] = own.end
         arrivals = (max([0, *t.copies[3::4], *t.signals[1::2]]) for t in self._times)
         is_partitioned = any(site.share < 1 and site.ops for site in record.sites)
         self._pieces = [self._pieces_of(site, parts) for site, parts in enumerate(costs.parts)]
