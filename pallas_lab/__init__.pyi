@@ -9,6 +9,7 @@ from .dispatch.compiling import compile as compile
 from .dispatch.compiling import compile_for as compile_for
 from .dispatch.compiling import compile_log as compile_log
 from .dispatch.compiling import lint as lint
+from .dispatch.differing import first_difference as first_difference
 from .dispatch.estimation import estimate as estimate
 from .dispatch.exploring import explore as explore
 from .dispatch.interception import simulating as simulating
@@ -25,8 +26,8 @@ from .gating.time_guard import guard_time as guard_time
 from .launch.fetching import fetch as fetch
 from .primitives.custom import register_primitive as register_primitive
 from .results.finding import Finding as Finding
+from .results.loading import load as load
 from .results.run import Run as Run
-from .results.saving import load as load
 from .results.trace import Trace as Trace
 from .topology import Topology as Topology
 

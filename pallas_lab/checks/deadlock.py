@@ -4,6 +4,7 @@ from typing import Any
 
 from pallas_lab.checks import wording
 from pallas_lab.checks.evidence import Evidence
+from pallas_lab.checks.missing_signals import find_cause
 from pallas_lab.record.run_record import Blocked, Record
 from pallas_lab.results.finding import Finding, Location
 from pallas_lab.text import plural
@@ -120,16 +121,21 @@ def find(evidence: Evidence) -> list[Finding]:
         places += wording.locations(
             record, first.site, note + (f" (and {len(others)} more)" if others else "")
         )
-    if root.signaller:
+    explanation, hint = _explain(record, root, by_core)
+    is_circular = len(_cycle(root, by_core)) > 1
+    if cause := None if is_circular else find_cause(record, root):
+        explanation, hint = cause.explanation, cause.hint
+        places += cause.places
+    elif root.signaller:
         note = f"{wording.core_name(record, root.signaller[0])} would signal it next here"
         places += wording.locations(record, root.signaller[1], note)
     elif root.semaphore is not None:
         places += _last_credit(record, root)
-    explanation, hint = _explain(record, root, by_core)
     names = wording.devices(record, by_core)
     stuck = f" {plural(len(names), 'device')} are stuck." if len(names) > 1 else ""
     headline = f"{wording.core_name(record, root.at.core)} {_state(record, root)}"
     details = wording.moments(root.at) | {"waits": [_edge(record, one) for one in record.blocked]}
+    details["should_signal"] = cause.cores if cause else []
     return [
         Finding(
             "deadlock",

@@ -11,7 +11,7 @@ from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import plain_value
 from pallas_lab.frontend.conversion.to_program import convert
-from pallas_lab.frontend.tracing.tracer import no_mesh, trace
+from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, Traced, equations, no_mesh, trace
 from pallas_lab.primitives import mxu
 from pallas_lab.program.ir import Block, Var
 from pallas_lab.results.verification import Layout, Verification, compare_arrays
@@ -37,14 +37,40 @@ def _layout(block: Block, var: Var) -> Layout:
     return Layout()
 
 
-def _expected(
-    reference: Callable[..., Any], args: Sequence[Any], tree: Any, outputs: Sequence[Var]
-) -> list[tuple[str, np.ndarray]]:
-    """The name and the expected value of each output."""
+def check_tolerances(rtol: float | None, atol: float | None) -> None:
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
+            raise PallasLabError(f"{name} must be a number of 0 or more, not {value!r}.")
+
+
+def _with_kernels(
+    reference: Callable[..., Any], args: Sequence[Any], topology: Topology
+) -> Traced | None:
+    try:
+        traced = trace(reference, args, topology)
+    except Exception:  # NumPy cannot be traced. Any other error is raised again by the plain call.
+        return None
+    names = (equation.primitive.name for equation in equations(traced.closed_jaxpr.jaxpr))
+    return traced if any(name in KERNEL_CALLS for name in names) else None
+
+
+def _reference_outputs(
+    reference: Callable[..., Any], args: Sequence[Any], topology: Topology, options: Options
+) -> Any:
+    if traced := _with_kernels(reference, args, topology):
+        run = execute(traced, options)
+        if not run.ok or not run._finished:
+            raise PallasLabError(f"The reference is a kernel with errors of its own.\n\n{run!r}")
+        return run.outputs
     # A reference in NumPy may well write to its arguments.
     copies = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, args)
     with no_mesh(), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        theirs = jax.tree.leaves_with_path(reference(*copies))
+        return reference(*copies)
+
+
+def _expected(given: Any, tree: Any, outputs: Sequence[Var]) -> list[tuple[str, np.ndarray]]:
+    """The name and the expected value of each output."""
+    theirs = jax.tree.leaves_with_path(given)
     if len(theirs) != len(outputs):
         raise PallasLabError(
             f"The function gives {plural(len(outputs), 'array')}, but the reference gives "
@@ -83,6 +109,7 @@ def verify(
     Args:
       fn: The function with the kernel.
       reference: Gives the expected outputs from the same arguments, in NumPy or plain JAX.
+        If it calls a Pallas kernel, it is simulated at exact precision.
       *args: As for `simulate`.
       topology: As for `simulate`.
       rtol: By default it suits the output's dtype, and at TPU precision the matmuls' rounding too.
@@ -97,18 +124,17 @@ def verify(
         raise PallasLabError(
             "The reference must be a function of the same arguments, such as `lambda x: 2 * x`."
         )
-    for name, value in (("rtol", rtol), ("atol", atol)):
-        if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
-            raise PallasLabError(f"{name} must be a number of 0 or more, not {value!r}.")
-    Options.of(options)
+    check_tolerances(rtol, atol)
+    checked = Options.of(options)
     traced = trace(fn, args, topology)
     main = convert(traced).main
-    expected = _expected(reference, args, traced.out_tree, main.outputs)
+    given = _reference_outputs(reference, args, traced.topology, checked)
+    expected = _expected(given, traced.out_tree, main.outputs)
     dots = [
         op for op in main.walk() if op.name == "dot_general" and op.inputs[0].dtype == np.float32
     ]
     passes = min(map(mxu.passes, dots), default=6)
-    runs = {"exact": execute(traced, Options(**options))}
+    runs = {"exact": execute(traced, checked)}
     runs["tpu"] = (
         runs["exact"]
         if passes == 6

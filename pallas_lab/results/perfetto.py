@@ -47,8 +47,14 @@ class _Tracks:
         return self.ids(row.device, f"core {row.core} DMA {number}")
 
 
+def _microseconds(time_ns: float) -> float:
+    """Perfetto rounds each number to a nanosecond, so a length must come from rounded ends."""
+    return round(time_ns) / 1e3
+
+
 def _slice(row: Any, name: str, ids: dict[str, int], **details: Any) -> dict[str, Any]:
-    times = {"ts": row.start_ns / 1e3, "dur": (row.end_ns - row.start_ns) / 1e3}
+    length_ns = round(row.end_ns) - round(row.start_ns)
+    times = {"ts": _microseconds(row.start_ns), "dur": _microseconds(length_ns)}
     source = {"line": f"{row.file}:{row.line}"} if row.line else {}
     return {"ph": "X", "name": name, "cat": row.kind, **ids, **times, "args": details | source}
 
@@ -64,10 +70,10 @@ def _events(trace: Trace, tracks: _Tracks) -> Iterator[dict[str, Any]]:
         name, ids = f"{row.source} -> {row.target}", tracks.free_dma_track(row)
         yield _slice(row, name, ids, bytes=row.size_bytes, to=row.target_device, hops=row.hops)
         if row.kind == "remote":
-            arrival = {**tracks.ids(row.target_device, "arrivals"), "ts": row.end_ns / 1e3}
+            arrival = {**tracks.ids(row.target_device, "arrivals"), "ts": _microseconds(row.end_ns)}
             flow = {"name": "remote copy", "cat": "remote", "id": number + 1}
             yield {"ph": "X", "name": row.target, "cat": "arrival", **arrival, "dur": 0.001}
-            yield {"ph": "s", **flow, **ids, "ts": row.transfer_ns / 1e3}
+            yield {"ph": "s", **flow, **ids, "ts": _microseconds(row.transfer_ns)}
             yield {"ph": "f", "bp": "e", **flow, **arrival}
     lanes = {lane["name"]: lane["device_name"] for lane in trace._catalog["lanes"]}
     for row in trace.semaphores.itertuples():
@@ -76,7 +82,7 @@ def _events(trace: Trace, tracks: _Tracks) -> Iterator[dict[str, Any]]:
             "ph": "C",
             "name": name,
             "pid": pid,
-            "ts": row.end_ns / 1e3,
+            "ts": _microseconds(row.end_ns),
             "args": {"count": row.value},
         }
 

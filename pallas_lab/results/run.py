@@ -1,24 +1,22 @@
 """The result of running a function."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pallas_lab.errors import KernelError, PallasLabError
+from pallas_lab.results.accuracy import basis_phrase
 from pallas_lab.results.display import view_of
 from pallas_lab.results.finding import Finding, Location
+from pallas_lab.results.named_value import NamedValue
+from pallas_lab.results.saving import Usual, Values, save
 from pallas_lab.results.trace import Trace
 from pallas_lab.text import plural, table_text, time_text
 
 if TYPE_CHECKING:
     from pallas_lab.results.summary import Summary
-
-# Gives what each (lane, event) loaded, stored or copied, in the shape of its region's box. An
-# event is left out if its values are not to be had. (lane, ~event) gives a DMA's source instead.
-Values = Callable[[Iterable[tuple[int, int]]], dict[tuple[int, int], np.ndarray]]
-
 
 _IDLE_LINES_SHOWN = 4
 
@@ -55,6 +53,7 @@ class Run:
         never_ran: Sequence[Location] = (),
         races_checked: bool = True,
         inspector: Any = None,
+        witness_of: Usual | None = None,
     ) -> None:
         self.name, self.target, self.topology = name, target, topology
         self.outputs, self.findings, self.trace = outputs, list(findings), trace
@@ -63,6 +62,7 @@ class Run:
         self._finished, self._values, self._live = finished, values, live
         self.never_ran, self._races_checked = tuple(never_ran), races_checked
         self._inspector = inspector
+        self._witness_of = witness_of
 
     @property
     def ok(self) -> bool:
@@ -71,8 +71,8 @@ class Run:
 
     @property
     def estimated_seconds(self) -> float | None:
-        """The time model's figure, or None if the function did not finish."""
-        if self.trace is None or not self._finished:
+        """The time model's figure, or None if the function did not finish, and for a witness."""
+        if self.trace is None or not self._finished or self._witness_of:
             return None
         return self.trace._catalog["totals"]["end_ns"] * 1e-9
 
@@ -87,11 +87,47 @@ class Run:
             raise PallasLabError("This run has no timeline: it ran on devices with check=False.")
         return self.trace
 
+    def _replayed(self, wanted: str) -> Any:
+        if self._inspector is None:
+            reason = {
+                "estimate": "An estimate computes no values",
+                "simulator": "A saved run holds only the values at its findings",
+            }.get(self.target, "This run was not simulated")
+            raise PallasLabError(f"{reason}, so it has no {wanted}. Run lab.simulate for that.")
+        return self._inspector
+
+    def values(
+        self,
+        name: str,
+        *,
+        line: int | None = None,
+        device: str | int | None = None,
+        step: int | Sequence[int] | None = None,
+    ) -> list[NamedValue]:
+        """What a kernel's variable or ref held, core by core in program order.
+
+        A variable is listed each time that it is assigned, and a ref after each line that writes
+        it or waits for a DMA into it. A ref that no line writes is listed at each grid step.
+
+        Args:
+          name: As in the kernel's source, or in a helper's.
+          line: Only after this line, which need not be one that changes it.
+          device: Only on this one: a name such as `"x=2"`, or a position in the mesh.
+          step: Only at these grid indices.
+        """
+        return self._replayed(f"values of {name}").values(name, line, device, step)
+
+    def witness(self, finding: Finding) -> "Run":
+        """A run in a legal order in which one of this run's races goes the other way."""
+        if finding not in self.findings:
+            raise PallasLabError("Pass one of this run's findings: run.witness(run.findings[0]).")
+        return self._replayed("witness").witness(finding)
+
     def summary(self) -> "Summary":
         """Where the estimated time goes, what bounds it, and what might help."""
         from pallas_lab.results.summary import summarize
 
-        return summarize(self._timeline())
+        return summarize(self._timeline(), self._finished)
 
     def plot(self, ax: Any = None, *, start_ns: float = 0, end_ns: float | None = None) -> Any:
         """The timeline as a matplotlib figure."""
@@ -99,8 +135,6 @@ class Run:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the run for `lab.load`. The usual suffix is `.plrun`."""
-        from pallas_lab.results.saving import save
-
         save(self, path)
 
     def to_perfetto(self, path: str | os.PathLike[str]) -> None:
@@ -141,12 +175,14 @@ class Run:
         if self.measured_seconds is not None:
             parts.append(f"{time_text(self.measured_seconds)} measured")
         if self.estimated_seconds is not None:
-            parts.append(f"{time_text(self.estimated_seconds)} estimated")
+            basis = basis_phrase(self._timeline()._catalog["totals"]["model"], self.topology)
+            parts.append(f"{time_text(self.estimated_seconds)} estimated ({basis})")
         if self.target == "estimate" and not self._races_checked:
             parts.append("races not looked for")
         if self.never_ran and self._finished:
             parts.append(f"{plural(len(self.never_ran), 'line')} never ran")
         place = where.get(self.target, "ran on CPU devices in place of")
+        place = "replayed as a witness on" if self._witness_of else place
         return f"{self.name} {place} {self.topology}: {', '.join(filter(None, parts))}"
 
     def __repr__(self) -> str:

@@ -129,6 +129,14 @@ class Blocked(TypedDict):
     start_ns: float
 
 
+class Scattered(TypedDict):
+    """A region's cells: runs of one length in its flattened buffer, by ascending start."""
+
+    region: int
+    length: int
+    starts: list[int]
+
+
 class Totals(TypedDict):
     """The peak rates are one device's. `model` says where the times of compute came from."""
 
@@ -157,6 +165,7 @@ class Catalog(TypedDict):
     buffers: list[Buffer]
     semaphores: list[Semaphore]
     regions: list[list[int]]
+    scattered: NotRequired[list[Scattered]]
     routes: list[list[int]]
     labels: list[str]
     blocked: list[Blocked]

@@ -69,6 +69,21 @@ class Trace:
         texts = [b["name"] + slice_text(box[: 2 * len(b["shape"])], b["shape"]) for b, box in used]
         return np.array(texts, object)[positions]
 
+    def _grid_steps(self, table: Columns) -> np.ndarray:
+        spans, labels = self._table("spans"), self._catalog["labels"]
+        is_step = spans["kind"] == SPAN_KINDS.index("step")
+        rows = np.flatnonzero(is_step | (spans["kind"] == SPAN_KINDS.index("kernel")))
+        begun = (spans["lane"][rows].astype(np.int64) << 32) + spans["event"][rows]
+        rows, begun = rows[np.argsort(begun)], np.sort(begun)
+        steps = np.empty(len(rows) + 1, object)
+        steps.fill(())
+        for n in np.flatnonzero(is_step[rows]):
+            steps[n] = tuple(map(int, labels[spans["label"][rows[n]]].strip("()").split(",")))
+        moments = (table["lane"].astype(np.int64) << 32) + table["event"]
+        latest = np.searchsorted(begun, moments, "right") - 1
+        is_own = np.append(spans["lane"][rows], -1)[latest] == table["lane"]
+        return steps[np.where(is_own, latest, -1)]
+
     def _frame(self, table: Columns, own: dict[str, Any]) -> "pd.DataFrame":
         import pandas as pd
 
@@ -123,12 +138,16 @@ class Trace:
 
     @functools.cached_property
     def accesses(self) -> "pd.DataFrame":
-        """Every load and store, and each time that a pipeline slot became garbage again."""
+        """Every load and store, and each time that a pipeline slot became garbage again.
+
+        `step` is the grid indices, as a tuple that is empty outside a grid.
+        """
         table = self._table("accesses")
         own = {
             "operation": np.array(ACCESS_OPERATIONS)[table["operation"]],
             "ref": self._parts(table["buffer"], table["region"]),
             "space": self._names("buffers", table["buffer"], "space"),
+            "step": self._grid_steps(table),
         }
         return self._frame(table, own)
 

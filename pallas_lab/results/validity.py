@@ -48,5 +48,7 @@ def check_trace(catalog: dict[str, Any], tables: dict[str, Columns]) -> None:
         *(c for link in topology["links"] for c in link),
     ]
     _within("a chip", chips, 0, len(topology["chips"]))
+    scattered = (one["region"] for one in catalog.get("scattered", ()))
+    _within("a list of cells", scattered, 0, len(catalog["regions"]))
     owned = (*catalog["buffers"], *catalog["semaphores"], *catalog["blocked"])
     _within("an owner", (entry["lane"] for entry in owned), 0, len(catalog["lanes"]))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -110,16 +111,18 @@ def _default_rtol(dtype: np.dtype, floor: float) -> float:
     return max(steps * float(ml_dtypes.finfo(dtype).eps), 2e-5, floor)
 
 
-def compare_arrays(
-    name: str,
-    precision: str,
-    got: np.ndarray,
-    want: np.ndarray,
-    layout: Layout,
-    rtol: float | None,
-    atol: float | None,
-    floor: float,
-) -> Difference:
+class Mismatch(NamedTuple):
+    """For each element, whether it is outside the tolerance, and its absolute error."""
+
+    wrong: np.ndarray
+    error: np.ndarray
+    rtol: float
+    atol: float
+
+
+def mismatch(
+    got: np.ndarray, want: np.ndarray, rtol: float | None, atol: float | None, floor: float = 0
+) -> Mismatch:
     """`floor` is the least default `rtol` of a float."""
     rtol = _default_rtol(got.dtype, floor) if rtol is None else rtol
     wide = np.complex128 if "c" in (got.dtype.kind, want.dtype.kind) else np.float64
@@ -130,7 +133,20 @@ def compare_arrays(
     with np.errstate(invalid="ignore"):
         same = (a == b) | (np.isnan(a) & np.isnan(b))
         error = np.where(same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
-    wrong = error > atol + rtol * np.abs(np.where(finite, b, 0))
+    return Mismatch(error > atol + rtol * np.abs(np.where(finite, b, 0)), error, rtol, atol)
+
+
+def compare_arrays(
+    name: str,
+    precision: str,
+    got: np.ndarray,
+    want: np.ndarray,
+    layout: Layout,
+    rtol: float | None,
+    atol: float | None,
+    floor: float,
+) -> Difference:
+    wrong, error, rtol, atol = mismatch(got, want, rtol, atol, floor)
     edges = layout.edges(got.shape)
 
     def by_block(operation: np.ufunc, values: np.ndarray) -> np.ndarray:

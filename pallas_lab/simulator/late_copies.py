@@ -1,10 +1,14 @@
 """DMAs that move as late as they may: only when no core can go on without them."""
 
 import dataclasses
+import itertools
 import random
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from pallas_lab.record.run_record import Move
 from pallas_lab.record.storage import dma_credit
 from pallas_lab.simulator.buffers import Semaphore
 from pallas_lab.simulator.parts import Part
@@ -16,6 +20,7 @@ class LateCopy:
     """Attributes:
     values: What has been read of the source, flat.
     read_bytes, written_bytes: How far it has come at each end.
+    start: The part of the way through at which it begins, and comes round to again.
     """
 
     source: Part
@@ -27,38 +32,64 @@ class LateCopy:
     values: np.ndarray | None = None
     read_bytes: int = 0
     written_bytes: int = 0
+    start: float = 0.0
+    number: int = 0
+
+    def elements(self, count: int, first_bytes: int, last_bytes: int) -> np.ndarray:
+        first, last = (count * n // self.size_bytes for n in (first_bytes, last_bytes))
+        return (np.arange(first, last) + int(self.start * count)) % count
+
+
+class _Step(NamedTuple):
+    """A way to end a wait: move a copy on by `size_bytes`, at its source or at its target."""
+
+    size_bytes: int
+    writes: bool
+    copy: LateCopy
 
 
 class LateCopies:
     def __init__(self, scheduler: Scheduler, seed: int | None) -> None:
+        """With a seed, a DMA does not move its bytes from first to last."""
         self._scheduler, self._pending = scheduler, list[LateCopy]()
-        self._random = random.Random(seed)
+        self._random = None if seed is None else random.Random(seed)
+        self._numbers = itertools.count()
         scheduler.on_idle = self._advance
 
     def add(self, copy: LateCopy, *, reads_at_once: bool) -> None:
+        copy.start = self._random.random() if self._random else 0.0
+        copy.number = next(self._numbers)
         self._pending.append(copy)
         if reads_at_once:
             self._read(copy, copy.size_bytes)
 
+    def _steps(self) -> Iterator[_Step]:
+        for wait in self._scheduler.waiting.values():
+            for copy in self._pending if isinstance(wait, ForCount) else ():
+                assert isinstance(wait, ForCount)
+                is_dma = wait.semaphore.var.semaphore == "dma"
+                lacking = wait.amount - wait.semaphore.value if is_dma else copy.size_bytes
+                if copy.sent is wait.semaphore and copy.read_bytes < copy.size_bytes:
+                    yield _Step(min(lacking, copy.size_bytes - copy.read_bytes), False, copy)
+                if copy.received is wait.semaphore:
+                    yield _Step(min(lacking, copy.size_bytes - copy.written_bytes), True, copy)
+
     def _advance(self) -> bool:
-        """Moves the fewest bytes that end some wait. If no core waits, the rest arrive."""
-        waits = [r for r in self._scheduler.waiting.values() if isinstance(r, ForCount)]
-        self._random.shuffle(waits)
-        self._random.shuffle(self._pending)
-        for wait in waits:
-            lacking, semaphore = wait.amount - wait.semaphore.value, wait.semaphore
-            is_dma = semaphore.var.semaphore == "dma"
-            for copy in self._pending:
-                step_bytes = lacking if is_dma else copy.size_bytes
-                if copy.sent is semaphore and copy.read_bytes < copy.size_bytes:
-                    self._read(copy, min(copy.read_bytes + step_bytes, copy.size_bytes))
-                    return True
-                if copy.received is semaphore:
-                    self._write(copy, min(copy.written_bytes + step_bytes, copy.size_bytes))
-                    return True
-        for copy in list(self._pending):
-            self._write(copy, copy.size_bytes)
-        return False
+        """Moves the fewest bytes that help some wait. If none would, the rest arrive."""
+        step = min(self._steps(), key=lambda step: step[:2], default=None)
+        for size_bytes, writes, copy in (
+            [step]
+            if step
+            else [(one.size_bytes - one.written_bytes, True, one) for one in self._pending]
+        ):
+            if writes:
+                self._write(copy, copy.written_bytes + size_bytes)
+            else:
+                self._read(copy, copy.read_bytes + size_bytes)
+            record = self._scheduler.record
+            after = sum(len(log.events) for log in record.cores)
+            record.moves.append(Move(copy.number, after, copy.read_bytes, copy.written_bytes))
+        return step is not None
 
     def _credit(self, semaphore: Semaphore | None, size_bytes: int) -> None:
         if semaphore is not None:
@@ -71,9 +102,9 @@ class LateCopies:
             return
         if copy.source.buffer.data is not None:
             present = np.array(copy.source.peek()).reshape(-1)
-            done = present.size * copy.read_bytes // copy.size_bytes
             if copy.values is not None:
-                present[:done] = copy.values[:done]
+                done = copy.elements(present.size, 0, copy.read_bytes)
+                present[done] = copy.values[done]
             copy.values = present
         self._credit(copy.sent, end_bytes - copy.read_bytes)
         copy.read_bytes = end_bytes
@@ -81,12 +112,10 @@ class LateCopies:
     def _write(self, copy: LateCopy, end_bytes: int) -> None:
         self._read(copy, end_bytes)
         if copy.values is not None and copy.target.buffer.data is not None:
-            present = np.array(copy.target.peek())
-            first, last = (
-                copy.values.size * n // copy.size_bytes for n in (copy.written_bytes, end_bytes)
-            )
-            part, values = present.reshape(-1)[first:last], copy.values[first:last]
-            part[...] = part + values if copy.adds else values
+            present = np.array(copy.target.peek(), order="C")
+            flat = present.reshape(-1)
+            part = copy.elements(flat.size, copy.written_bytes, end_bytes)
+            flat[part] = flat[part] + copy.values[part] if copy.adds else copy.values[part]
             copy.target.put(present)
         self._credit(copy.received, end_bytes - copy.written_bytes)
         copy.written_bytes = end_bytes

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from pallas_lab.record.events import Delay
 from pallas_lab.record.faults import Fault
 from pallas_lab.record.run_record import Blocked, Moment, Record
 from pallas_lab.simulator.buffers import Semaphore
@@ -75,7 +76,7 @@ class Scheduler:
 
     def __init__(self, record: Record, seed: int | None = None) -> None:
         """With a seed, the next task is drawn at random instead of taken in turn."""
-        self._record = record
+        self.record = record
         self._ready: collections.deque[Task] = collections.deque()
         self._awaiting_entry: dict[int, list[Task]] = {}
         self._held: list[Task] = []
@@ -107,12 +108,14 @@ class Scheduler:
 
     def _find_work(self) -> bool:
         while not self._ready:
-            if self._held and not self._awaiting_entry:
-                self.release(self._held)
-            elif self._held or not self.on_idle():
-                if not self._awaiting_entry:
-                    return False
+            if self._awaiting_entry:
                 self.announce_entry(next(iter(self._awaiting_entry)))
+            elif self._held:
+                for task in self._held:  # So the timeline can show it.
+                    self.record.cores[task.core].events.append(Delay(0, 0))
+                self.release(self._held)
+            elif not self.on_idle():
+                return False
         return True
 
     def run(self) -> None:
@@ -130,12 +133,12 @@ class Scheduler:
                     return
 
     def _now(self, task: Task) -> Moment:
-        return Moment(task.core, len(self._record.cores[task.core].events))
+        return Moment(task.core, len(self.record.cores[task.core].events))
 
     def _halt(self, task: Task, fault: Fault) -> bool:
         """Whether the whole run ends."""
-        self._record.faults.append((self._now(task), fault))
-        self._record.halted = True
+        self.record.faults.append((self._now(task), fault))
+        self.record.halted = True
         if fault.kind == "limit":
             self.waiting.clear()
         return fault.kind == "limit"

@@ -54,7 +54,7 @@ def edited(tmp_path, change):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda m: m.update(version=2), "Upgrade"),
+        (lambda m: m.update(version=saving.VERSION + 1), "Upgrade"),
         (lambda m: m.update(format="other"), "not a saved"),
         (lambda m: m.pop("findings"), "damaged"),
         (lambda m: m["outputs"]["array"].update(dtype="object"), "damaged"),
@@ -103,3 +103,15 @@ def test_perfetto_gets_a_flow_for_each_remote_copy(tmp_path):
         starts.keys() == ends.keys() and len(starts) == (run.trace.dmas["kind"] == "remote").sum()
     )
     assert all(ends[n]["pid"] != e["pid"] and ends[n]["ts"] >= e["ts"] for n, e in starts.items())
+
+
+def test_perfettos_slices_nest_once_each_number_is_rounded(tmp_path):
+    simulated("correct/megacore_matmul").to_perfetto(tmp_path / "trace.json")
+    ends = {}
+    for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]:
+        if event.get("cat") in ("compute", "dma wait", "step", "fetch", "write-back"):
+            start, length = (event[key] * 1000 for key in ("ts", "dur"))
+            assert abs(start - round(start)) + abs(length - round(length)) < 1e-6
+            assert round(start) >= ends.get(event["tid"], 0)
+            ends[event["tid"]] = round(start) + round(length)
+    assert len(ends) > 2

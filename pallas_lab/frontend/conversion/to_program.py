@@ -1,5 +1,7 @@
 """From a traced function to its program."""
 
+from collections.abc import Callable
+
 import jax
 
 from pallas_lab.frontend.conversion import (
@@ -13,15 +15,18 @@ from pallas_lab.frontend.conversion.converter import Converter, variable
 from pallas_lab.frontend.tracing.tracer import Traced, tracing_context, usual_rules
 from pallas_lab.program.dataflow import prune
 from pallas_lab.program.ir import Block, Program
+from pallas_lab.topology import Topology
 
 
-def convert(traced: Traced) -> Program:
+def convert(
+    traced: Traced, converter: Callable[[Topology, Block], Converter] = Converter
+) -> Program:
     closed, topology = traced.closed_jaxpr, traced.topology
     main = Block(
         [variable(a, name) for a, name in zip(closed.in_avals, traced.arg_names, strict=True)]
     )
     with tracing_context(topology, None), usual_rules():
-        main.outputs = Converter(topology, main).inline(closed, main.inputs)
+        main.outputs = converter(topology, main).inline(closed, main.inputs)
     prune(main)
     layout = mesh_rules.layout_of(traced.mesh, topology)
     for op in main.walk():

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.results.saving import read
+from pallas_lab.results.loading import read
 from pallas_lab.views.debugger import Debugger
 
 if __name__ == "__main__":

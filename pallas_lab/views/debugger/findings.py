@@ -5,10 +5,16 @@ from typing import Any
 import numpy as np
 
 from pallas_lab.results.finding import Finding
+from pallas_lab.results.schema import SEMAPHORE_OPERATIONS
 from pallas_lab.results.trace import Columns
 
+_LEFT_OVER = ("semaphore-leak", "unwaited-dma")
+_WAIT = SEMAPHORE_OPERATIONS.index("wait")
 
-def _time_ns(catalog: dict[str, Any], tables: dict[str, Columns], lane: int, event: int) -> float:
+
+def event_time_ns(
+    catalog: dict[str, Any], tables: dict[str, Columns], lane: int, event: int
+) -> float:
     """When an event began; for one that left no row, when the row before it ended."""
     before = 0.0
     for name in ("dmas", "accesses", "semaphores"):
@@ -22,22 +28,42 @@ def _time_ns(catalog: dict[str, Any], tables: dict[str, Columns], lane: int, eve
     return float(max(before, later.min(initial=catalog["lanes"][lane]["end_ns"])))
 
 
+def _settled_ns(catalog: dict[str, Any], tables: dict[str, Columns]) -> float:
+    """When the last core has stopped, and the last copy and signal have arrived."""
+    arrivals = (tables[name]["end_ns"].max(initial=0) for name in ("dmas", "semaphores"))
+    return float(max(*arrivals, *(lane["end_ns"] for lane in catalog["lanes"])))
+
+
+def event_at(tables: dict[str, Columns], lane: int, time_ns: float) -> int:
+    """The first event of a core that is not over at a time."""
+    events = [np.iinfo(np.int32).max] if time_ns else [0]
+    for name in ("dmas", "accesses", "semaphores"):
+        table = tables[name]
+        ends = table["start_ns"]
+        if name == "semaphores":
+            ends = np.where(table["operation"] == _WAIT, table["end_ns"], ends)
+        events += table["event"][(table["lane"] == lane) & (ends >= time_ns)].tolist()
+    return min(events)
+
+
 def describe(
     finding: Finding, catalog: dict[str, Any], tables: dict[str, Columns]
 ) -> dict[str, Any]:
     files = {file["path"]: n for n, file in enumerate(catalog["files"])}
     details = finding.details
     moments = [
-        {**moment, "time_ns": _time_ns(catalog, tables, moment["lane"], moment["event"])}
+        {**moment, "time_ns": event_time_ns(catalog, tables, moment["lane"], moment["event"])}
         for moment in details.get("moments", ())
     ]
-    if details.get("waits"):  # Only once the last core has stopped is everyone stuck.
-        time_ns = max((one["start_ns"] for one in catalog["blocked"]), default=None)
+    time_ns: float | None
+    if details.get("waits") or finding.kind in _LEFT_OVER:
+        time_ns = _settled_ns(catalog, tables)
     else:
         time_ns = moments[0]["time_ns"] if moments else None
     return {
         "kind": finding.kind,
         "severity": finding.severity,
+        "allowed": finding.allowed,
         "message": finding.message,
         "hint": finding.hint,
         "places": [

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pallas_lab.results.run import Values
+from pallas_lab.results.saving import Values
 
 Stamp = tuple[int, int]
 _CACHE_BYTES = 64 << 20
@@ -18,6 +18,16 @@ def real(array: np.ndarray) -> np.ndarray | None:
     if array.dtype.kind in "cOSU" or array.dtype.names:
         return None
     return array if array.dtype.kind in "biuf" else array.astype(np.float32)
+
+
+def plane(array: np.ndarray) -> np.ndarray:
+    """With all the leading axes as rows."""
+    return array.reshape(-1, array.shape[-1] if array.ndim else 1)
+
+
+def spread(size: int, most: int) -> np.ndarray:
+    """Evenly spaced indices."""
+    return np.arange(min(size, most)) * size // min(size, most)
 
 
 class Sampler:
@@ -48,8 +58,8 @@ class Sampler:
         found = self._look_up({(pick["lane"], pick["event"]) for pick in picks})
         samples = {}
         for n, pick in enumerate(picks):
-            if (box := found.get((pick["lane"], pick["event"]))) is not None:
-                plane = box.reshape(-1, box.shape[-1] if box.ndim else 1)
-                if (sample := real(plane[np.ix_(pick["rows"], pick["columns"])])) is not None:
-                    samples[str(n)] = sample
+            box = found.get((pick["lane"], pick["event"]))
+            picked = np.ix_(pick["rows"], pick["columns"])
+            if box is not None and (sample := real(plane(box)[picked])) is not None:
+                samples[str(n)] = sample
         return samples

@@ -1,6 +1,7 @@
 """What the debugger is given to draw, and what it may ask for."""
 
 import functools
+import linecache
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,18 +10,20 @@ import numpy as np
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.results import trace
+from pallas_lab.results.finding import file_label
 from pallas_lab.results.run import Run
 from pallas_lab.results.saving import finding_values
 from pallas_lab.results.schema import SPAN_KINDS
 from pallas_lab.views.debugger import findings
 from pallas_lab.views.debugger.listings import listings
+from pallas_lab.views.debugger.outcomes import outcomes
 from pallas_lab.views.debugger.values import Sampler, real
 from pallas_lab.views.host import STORED_PACKED_BYTES, Payload, View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PANELS = ("findings", "schedule", "semaphores", "source", "mesh", "memory")
+PANELS = ("findings", "schedule", "semaphores", "source", "variables", "mesh", "memory")
 MOST_ROWS = 2_000_000
 """Of all four tables together. A longer trace is cut to the part around the opening cursor."""
 
@@ -40,6 +43,7 @@ class Debugger(View):
         self._run, self._panels = run, tuple(panels)
         self._trace = run._timeline()
         self._sampler = Sampler(run._values) if run._values else None
+        self._witnesses: dict[int, Debugger] = {}
         self.title = run.headline()
 
     def only(self, panels: Sequence[str]) -> "Debugger":
@@ -70,7 +74,7 @@ class Debugger(View):
         return self._saved(self._content(MOST_ROWS, math.inf).pack(), complete=True)
 
     def state(self) -> dict[str, Any]:
-        errors = (n for n, finding in enumerate(self._run.findings) if finding.severity == "error")
+        errors = (n for n, finding in enumerate(self._run.findings) if finding.fails)
         index = next(errors, None)
         if index is None:
             return {"cursor": 0.0, "selection": None, "window": None}
@@ -92,7 +96,46 @@ class Debugger(View):
             rows = int(rows * 0.8 * STORED_PACKED_BYTES / size_bytes)
 
     def answer(self, request: Any) -> Payload:
-        return Payload(None, self._sampler.sample(request["picks"]) if self._sampler else {})
+        if (index := request.get("witness")) is not None:
+            if index not in self._witnesses:
+                witness = self._run.witness(self._run.findings[index])
+                self._witnesses = {index: Debugger(witness, self._panels)}
+            view = self._witnesses[index]
+            if (inner := request.get("request")) is not None:
+                return view.answer(inner)
+            content = view.content()
+            return Payload(content.data | {"state": view.state()}, content.arrays)
+        if "picks" in request:
+            return Payload(None, self._sampler.sample(request["picks"]) if self._sampler else {})
+        if "time_ns" in (go := request.get("go", {})):
+            go["event"] = findings.event_at(self._tables, go["lane"], go["time_ns"])
+        return self._variables.answer(request)
+
+    @functools.cached_property
+    def _variables(self) -> Any:
+        from pallas_lab.views.debugger.variables import Variables  # Saved runs open without JAX.
+
+        return Variables(
+            self._run._replayed("variables").stepper,
+            [file["path"] for file in self._files],
+            functools.partial(findings.event_time_ns, self._catalog, self._tables),
+        )
+
+    @functools.cached_property
+    def _kernel_lines(self) -> list[tuple[str, int]]:
+        inspector = self._run._inspector
+        idle = [(place.file, place.line) for place in self._run.never_ran]
+        return idle + (inspector.kernel_lines() if inspector else [])
+
+    @functools.cached_property
+    def _files(self) -> list[dict[str, str]]:
+        """The trace's, and then those of helpers that only compute."""
+        files = {file["path"]: file for file in self._catalog["files"]}
+        for path, _ in self._kernel_lines if self._run._inspector else ():
+            if path not in files:
+                text = "".join(linecache.getlines(path))
+                files[path] = {"path": path, "label": file_label(path), "text": text}
+        return list(files.values())
 
     @functools.cached_property
     def _tables(self) -> dict[str, trace.Columns]:
@@ -133,6 +176,9 @@ class Debugger(View):
         run, catalog = self._run, self._catalog
         places = [frame for site in catalog["sites"] for frame in site["frames"][:1]]
         places += [(p["file"], p["line"]) for one in self._findings for p in one["places"]]
+        numbers = {file["path"]: n for n, file in enumerate(self._files)}
+        places += [(numbers[path], line) for path, line in self._kernel_lines if path in numbers]
+        idle = [(numbers[one.file], one.line) for one in run.never_ran if one.file in numbers]
         return catalog | {
             "name": run.name,
             "target": run.target,
@@ -141,12 +187,19 @@ class Debugger(View):
             "replays": run._live,
             "panels": self._panels,
             "lanes": _briefly_named(catalog["lanes"], self._tables["spans"]),
-            "files": listings(catalog["files"], places),
+            "files": listings(self._files, places),
+            "never_ran": idle,
+            "outcomes": self._outcomes[0] if run._witness_of else None,
             "findings": self._findings,
-            "verdict": self._summary.verdict,
+            "verdict": "" if run._witness_of else self._summary.verdict,
             "figures": self._summary.rows(),
             "span_kinds": SPAN_KINDS,
         }
+
+    @functools.cached_property
+    def _outcomes(self) -> tuple[list[dict[str, Any]], dict[str, np.ndarray]]:
+        usual = self._run._witness_of
+        return outcomes(usual and usual.outputs, self._run.outputs)
 
     def _content(self, most_rows: int, value_bytes: float = _VALUE_BYTES) -> Payload:
         tables, kept = self._tables, None
@@ -161,13 +214,14 @@ class Debugger(View):
             if values.nbytes <= value_bytes:
                 arrays[name] = values
                 value_bytes -= values.nbytes
-        return Payload(self._data | {"kept_ns": kept}, arrays)
+        return Payload(self._data | {"kept_ns": kept}, arrays | self._outcomes[1])
 
 
 def _briefly_named(lanes: list[dict[str, Any]], spans: trace.Columns) -> list[dict[str, Any]]:
     """As findings name them: by device or by core alone, where that tells them apart."""
     if len({lane["device"] for lane in lanes}) == 1:
-        return [lane | {"name": f"core {lane['index']}"} for lane in lanes]
+        own = (lane["name"].removeprefix(lane["device_name"]).strip() for lane in lanes)
+        return [lane | {"name": name or "core 0"} for lane, name in zip(lanes, own, strict=True)]
     if any(lanes[n]["index"] for n in np.unique(spans["lane"])):
         return lanes
     return [lane if lane["index"] else lane | {"name": lane["device_name"]} for lane in lanes]

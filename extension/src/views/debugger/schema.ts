@@ -41,6 +41,12 @@ export interface Mesh {
   devices: number[];
 }
 
+export interface Scattered {
+  length: number;
+  region: number;
+  starts: number[];
+}
+
 export interface Semaphore {
   kind: string;
   lane: number;
@@ -91,6 +97,7 @@ export interface Catalog {
   mesh: Mesh;
   regions: number[][];
   routes: number[][];
+  scattered?: Scattered[];
   semaphores: Semaphore[];
   sites: Site[];
   topology: Slice;
