@@ -20,7 +20,7 @@ from pallas_lab.compiler.dumps import Dump, KernelDumps
 from pallas_lab.compiler.stages import Stage
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.export.kernel_sites import KernelSite
-from pallas_lab.linter.kernel_buffers import Buffer, buffers_of, total_bytes
+from pallas_lab.linter.kernel_buffers import Buffer, buffers_of, main_kind, total_bytes
 from pallas_lab.results.finding import Location, file_label
 
 Parsed = TypeVar("Parsed")
@@ -184,7 +184,8 @@ class CompiledKernel:
     @functools.cached_property
     def buffers(self) -> tuple[Buffer, ...]:
         """Its refs in VMEM, largest first, sized from their shapes."""
-        return buffers_of(self.site.kernel) if self.site and self.site.kernel else ()
+        kernel = self.site.kernel if self.site else None
+        return buffers_of(kernel, "vmem", main_kind(kernel)) if kernel else ()
 
     @property
     def buffer_bytes(self) -> int:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from pallas_lab.linter.problems import stored_bits, tensor_blocks
+from pallas_lab.linter.problems import stored_bits
 from pallas_lab.program.dataflow import uses
 from pallas_lab.program.ir import Block, CoreKind, Frame, Kernel, Operand, Var
 from pallas_lab.results.finding import Location
@@ -16,6 +16,8 @@ from pallas_lab.topology.tiling import padded_in_vmem
 
 # Read from the overflow messages of libtpu 0.0.42 and 0.0.53.
 _DEFAULT_LIMIT_MIB = {"v4": 16, "v5e": 16, "v5p": 16, "v6e": 32, "tpu7x": 32}
+# Of each vector subcore. Published in JAX's `tpu_info.py`.
+SUBCORE_VMEM_KIB = {"v5p": 512, "v6e": 256, "tpu7x": 512}
 _LIMIT_FLAG = "xla_tpu_scoped_vmem_limit_kib"
 
 
@@ -48,27 +50,42 @@ def total_bytes(buffers: Sequence[Buffer]) -> int:
     return sum(buffer.size_bytes for buffer in buffers)
 
 
-def buffers_of(kernel: Kernel, space: str = "vmem") -> tuple[Buffer, ...]:
-    """Those that are alive when the kernel needs the most, largest first."""
-    if not (blocks := tensor_blocks(kernel)):
+def buffers_of(
+    kernel: Kernel, space: str = "vmem", kind: CoreKind = CoreKind.TENSOR
+) -> tuple[Buffer, ...]:
+    """Those of one kind of core that are alive when it needs the most, largest first."""
+    body = next((body for body in kernel.bodies if body.kind is kind), None)
+    if body is None:
         return ()
-    scratch = [ref for ref in kernel.scratch if ref.owner in (None, CoreKind.TENSOR)]
     found = [
         _of_operand(operand, kernel)
         for operand in kernel.operands
         # An operand that is in this memory already belongs to whoever put it there.
         if operand.ref.space == space and operand.array.space != space
     ]
-    found += [_buffer(ref, "scratch", None) for ref in scratch if ref.space == space]
-    found += _scoped_peak(blocks[0], space)
+    scratch = [ref for ref in kernel.scratch if ref.space == space and ref.owner in (None, kind)]
+    is_tiled = kind is CoreKind.TENSOR
+    found += [_buffer(ref, "scratch", None, is_tiled) for ref in scratch]
+    found += _scoped_peak(body.block, space, is_tiled)
     return tuple(sorted(found, key=lambda buffer: -buffer.size_bytes))
 
 
+def main_kind(kernel: Kernel) -> CoreKind:
+    """The kind of core whose VMEM a report shows."""
+    kinds = {body.kind for body in kernel.bodies}
+    return CoreKind.TENSOR if CoreKind.TENSOR in kinds else CoreKind.VECTOR
+
+
 def _buffer(
-    ref: Var, role: str, frame: Frame | None, shape: tuple[int, ...] = (), copies: int = 1
+    ref: Var,
+    role: str,
+    frame: Frame | None,
+    is_tiled: bool = True,
+    shape: tuple[int, ...] = (),
+    copies: int = 1,
 ) -> Buffer:
     shape, bits = shape or ref.shape, stored_bits(ref)
-    padded = padded_in_vmem(shape, bits) if ref.space == "vmem" else shape
+    padded = padded_in_vmem(shape, bits) if is_tiled and ref.space == "vmem" else shape
     size_bytes = copies * math.prod(padded) * bits // 8
     location = Location.at(*frame) if frame else None
     return Buffer(ref.name, role, str(ref.dtype), shape, padded, copies, size_bytes, location)
@@ -80,7 +97,7 @@ def _of_operand(operand: Operand, kernel: Kernel) -> Buffer:
         return dataclasses.replace(_buffer(operand.ref, role, None), is_whole_operand=True)
     frame = next(iter(tiling.frames), None)
     copies = tiling.buffer_count if _moves(tiling.index_map, kernel) else 1
-    buffer = _buffer(operand.ref, role, frame, tiling.sizes, copies)
+    buffer = _buffer(operand.ref, role, frame, shape=tiling.sizes, copies=copies)
     return dataclasses.replace(buffer, is_whole_operand=tiling.whole)
 
 
@@ -95,20 +112,24 @@ def _moves(index_map: Block, kernel: Kernel) -> bool:
     )
 
 
-def _scoped_peak(block: Block, space: str) -> list[Buffer]:
+def _scoped_peak(block: Block, space: str, is_tiled: bool) -> list[Buffer]:
     """Scopes that follow one another share their memory, and so do the branches of a `cond`."""
     alive: dict[Var, Buffer] = {}
     peak: list[Buffer] = []
     for op in block.ops:
         options = []
         if op.name in ("allocate", "allocate_once") and op.outputs[0].space == space:
-            alive[op.outputs[0]] = _buffer(op.outputs[0], "scoped", next(iter(op.frames), None))
+            alive[op.outputs[0]] = _buffer(
+                op.outputs[0], "scoped", next(iter(op.frames), None), is_tiled
+            )
             options = [list(alive.values())]
         elif op.name == "release":
             for ref in op.params["refs"]:
                 alive.pop(ref, None)
         elif op.blocks:
-            options = [[*alive.values(), *_scoped_peak(inner, space)] for inner in op.blocks]
+            options = [
+                [*alive.values(), *_scoped_peak(inner, space, is_tiled)] for inner in op.blocks
+            ]
         if options:
             peak = max([peak, *options], key=total_bytes)
     return peak
@@ -116,11 +137,14 @@ def _scoped_peak(block: Block, space: str) -> list[Buffer]:
 
 def limit_bytes(kernel: Kernel | None, topology: Topology, options: Mapping[str, object]) -> int:
     """The kernel's own limit, else that of `jax.jit` or of libtpu's flags, else the chip's."""
+    chip = topology.generation.name
+    if kernel is not None and main_kind(kernel) is CoreKind.VECTOR and chip in SUBCORE_VMEM_KIB:
+        return SUBCORE_VMEM_KIB[chip] * 2**10
     if kernel is not None and kernel.vmem_limit_bytes:
         return int(kernel.vmem_limit_bytes)
     flags = re.findall(rf"--{_LIMIT_FLAG}=(\d+)", os.environ.get("LIBTPU_INIT_ARGS", ""))
     given = [text for text in (*flags, str(options.get(_LIMIT_FLAG))) if text.isdecimal()]
-    return int(given[-1]) * 2**10 if given else _DEFAULT_LIMIT_MIB[topology.generation.name] * 2**20
+    return int(given[-1]) * 2**10 if given else _DEFAULT_LIMIT_MIB[chip] * 2**20
 
 
 def budget_text(buffers: Sequence[Buffer], used_bytes: int | None, limit: int) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 
-from pallas_lab.linter import alignment, blocks, budgets, memory_spaces, operations
-from pallas_lab.linter.problems import Problem, Subject, as_finding, places, tensor_blocks
+from pallas_lab.linter import alignment, blocks, budgets, memory_spaces, operations, subcores
+from pallas_lab.linter.problems import Problem, Subject, as_finding, places
 from pallas_lab.program.ir import Op, Program
 from pallas_lab.results.finding import Finding
 from pallas_lab.topology import Topology
@@ -18,6 +18,7 @@ def _quick_problems(subject: Subject, options: Mapping[str, object]) -> Iterator
     yield from blocks.check_block_shapes(subject)
     yield from budgets.check_vmem(subject, options)
     yield from budgets.check_smem(subject)
+    yield from subcores.check_subcore_memory(subject)
     yield from budgets.check_kernel_hbm(subject)
     yield from memory_spaces.check_accesses(subject)
 
@@ -25,6 +26,7 @@ def _quick_problems(subject: Subject, options: Mapping[str, object]) -> Iterator
 def _other_problems(subject: Subject) -> Iterator[Problem]:
     yield from blocks.check_tall_tiles(subject)
     yield from memory_spaces.check_dma_semaphores(subject)
+    yield from subcores.check_subcore_operations(subject)
     yield from alignment.check_alignment(subject)
     yield from operations.check_operations(subject)
 
@@ -80,13 +82,11 @@ def check_program(
 
 
 def _not_modelled(program: Program) -> list[Finding]:
-    """The rules cannot see into what the program leaves out, such as a SparseCore kernel."""
+    """The rules cannot see into what the program leaves out."""
     left_out: dict[str, Op] = {}
     for op in program.main.walk():
         if op.name in ("unsupported", "internal_error"):
             left_out.setdefault(op.params.get("what", "an operation"), op)
-        elif op.name == "kernel" and len(tensor_blocks(k := op.params["kernel"])) < len(k.bodies):
-            left_out.setdefault("a SparseCore kernel", op)
     return [
         Finding(
             "unsupported",

@@ -5,11 +5,9 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from jax.experimental import pallas as pl
-from jax.experimental.pallas import tpu_sc as plsc
 
 import pallas_lab as lab
-from tests.compiler.samples import array, blocked, double
+from tests.compiler.samples import blocked, double
 from tests.kernels import cases
 
 ACCEPTED = cases.collect([cases.HERE / name for name in ("correct", "faulty", "production")])
@@ -51,14 +49,3 @@ def test_a_host_callback_does_not_hide_the_kernel():
     call, x = blocked(double, 12)
     report = lab.lint(lambda x: jax.pure_callback(np.sin, x, call(x)), x)
     assert report.findings[0].details["rule"] == "block-shape"
-
-
-def test_a_sparsecore_kernel_is_said_to_be_unchecked():
-    def fn():
-        mesh = plsc.VectorSubcoreMesh(core_axis_name="core", subcore_axis_name="subcore")
-        return pl.kernel(lambda o_ref: None, array(8, 128), mesh=mesh)()
-
-    report = lab.lint(fn, topology="v6e")
-    [finding] = report.findings
-    assert (report.ok, report.verdict, finding.kind) == (True, "not checked", "unsupported")
-    assert "SparseCore kernel was not checked" in finding.message
