@@ -4,7 +4,7 @@ import collections
 import itertools
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pallas_lab.errors import PallasLabError
 from pallas_lab.results.display import Viewed
 from pallas_lab.sharding.layouts import shape_text
 from pallas_lab.sharding.placement import Placement, topology_text
-from pallas_lab.sharding.traffic import Traffic
+from pallas_lab.sharding.traffic import Move, Traffic
 from pallas_lab.text import plural, size_text, table_text, time_text
 
 if TYPE_CHECKING:
@@ -26,25 +26,6 @@ KINDS = {
     "ici": "over ICI links",
     "dcn": "between slices, over DCN",
 }
-
-
-class Move(NamedTuple):
-    """One piece of one device's new tile.
-
-    Attributes:
-      kind: A key of `KINDS`.
-      source, target: Positions in `topology.devices`.
-      index: The piece, in the whole array.
-      links: Its route, as indices into `topology.links`.
-    """
-
-    kind: str
-    source: int
-    target: int
-    index: tuple[slice, ...]  # type: ignore[assignment]
-    size_bytes: int
-    links: tuple[int, ...]
-    crosses_hosts: bool
 
 
 def _overlaps(source: Placement, wanted: tuple[slice, ...]) -> list[range]:

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,24 @@ from pallas_lab.sharding.placement import Placement
 from pallas_lab.text import size_text
 from pallas_lab.timing.hardware import hardware_of
 
-if TYPE_CHECKING:
-    from pallas_lab.sharding.resharding import Move
+
+class Move(NamedTuple):
+    """One piece of one device's new tile.
+
+    Attributes:
+      kind: `alias`, `copy`, `host`, `ici` or `dcn`.
+      source, target: Positions in `topology.devices`.
+      index: The piece, in the whole array.
+      links: Its route, as indices into `topology.links`.
+    """
+
+    kind: str
+    source: int
+    target: int
+    index: tuple[slice, ...]  # type: ignore[assignment]
+    size_bytes: int
+    links: tuple[int, ...]
+    crosses_hosts: bool
 
 
 class Traffic:
@@ -27,7 +43,7 @@ class Traffic:
       bottleneck: The busiest resource in words; empty if nothing moves.
     """
 
-    def __init__(self, source: Placement, target: Placement, moves: Sequence["Move"]) -> None:
+    def __init__(self, source: Placement, target: Placement, moves: Sequence[Move]) -> None:
         topology = source.topology
         chip = hardware_of(topology.generation.name)
         links, hbm = [0] * len(topology.links), [0] * len(topology.chips)

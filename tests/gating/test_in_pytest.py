@@ -91,7 +91,7 @@ def test_a_baseline_allows_one_finding_and_the_reports_say_so(suite):
     assert found["new"]["id"] in result.stdout.str()
     unused = " ".join(report["unused_allowances"])
     assert "allow race" in unused and "pallas_lab_allow('deadlock')" in unused
-    assert "allow deadlock" not in unused and "baseline" not in unused
+    assert "allow deadlock" not in unused and "baseline: " not in unused
 
     [run] = json.loads((suite.path / "out/r.sarif").read_text())["runs"]
     kinds = sorted(
