@@ -1,16 +1,23 @@
 """The anywidget that carries a view, and answers its requests from the kernel."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import anywidget
 import traitlets
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.views.payload import plain
+from pallas_lab.views.payload import Payload, plain
 
-if TYPE_CHECKING:
-    from pallas_lab.views.host import View
+
+class Shown(Protocol):
+    """What a widget needs of its `View`."""
+
+    def answer(self, request: Any) -> Payload: ...
+
+    def _script(self) -> str: ...
+
+    def _bundle(self, widget: "ViewWidget", include: Any = None, exclude: Any = None) -> Any: ...
 
 
 class ViewWidget(anywidget.AnyWidget):
@@ -19,7 +26,7 @@ class ViewWidget(anywidget.AnyWidget):
     _payload = traitlets.Bytes().tag(sync=True)
     _state_names: Any = traitlets.List().tag(sync=True)
 
-    def __init__(self, view: "View", packed: bytes, state: Mapping[str, Any]) -> None:
+    def __init__(self, view: Shown, packed: bytes, state: Mapping[str, Any]) -> None:
         self._esm = view._script()
         self._shown = view
         super().__init__(_payload=packed, _state_names=list(state))
