@@ -107,7 +107,12 @@ class _SparseCoreWatch:
             return None
         loader: Any = spec.loader
         load = loader.exec_module
-        loader.exec_module = lambda module: (load(module), _allow_sparsecore_meshes())
+
+        def load_and_allow(module: Any) -> None:
+            load(module)
+            _allow_sparsecore_meshes()
+
+        loader.exec_module = load_and_allow
         return spec
 
 

@@ -92,8 +92,10 @@ class _Search:
         if one.core != other.core:
             return Use.FREE not in uses
         sites = self._record.sites[one.site], self._record.sites[other.site]
-        is_revisit = one.region == other.region and all(s.name == "block_copy" for s in sites)
-        return not uses.isdisjoint(BY_DMA) and not is_revisit
+        is_revisit = all(site.name == "block_copy" for site in sites)
+        is_onto_itself = one.position == other.position
+        is_harmless = (is_revisit or is_onto_itself) and one.region == other.region
+        return not uses.isdisjoint(BY_DMA) and not is_harmless
 
     def race(self, one: Access, other: Access) -> Race | None:
         before = self._ordering.before

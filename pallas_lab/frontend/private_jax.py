@@ -37,6 +37,7 @@ try:
     from jax._src.pallas import core as pallas_core
     from jax._src.pallas import mpmd, pallas_call
     from jax._src.pallas import primitives as pallas_primitives
+    from jax._src.pallas.mosaic import core as tpu_core
     from jax._src.pallas.mosaic import lowering as mosaic_lowering
     from jax._src.pallas.mosaic import pipeline, sc_core, sc_primitives, tpu_info
     from jax._src.pallas.mosaic import primitives as tpu_primitives
@@ -83,7 +84,7 @@ NAMES = {
     "sharding_impls": "UNSPECIFIED",
     "source_info_util": "Scope current register_exclusion user_context",
     "state_primitives": "get_p swap_p",
-    "state_types": "AbstractRef TransformedRef",
+    "state_types": "AbstractLinVal AbstractRef TransformedRef",
     "tpu_info": "TpuInfo",
     "tpu_primitives": "dma_start_p",
     "xla_bridge": "backends_are_initialized default_backend",
@@ -134,7 +135,11 @@ PATCH_POINTS: dict[str, list[Point]] = {
     ],
     "default backend": [Point(jax, "default_backend")],
     "chip kind": [Point(_INFO, "get_device_kind")],
-    "chip cores": [Point(_INFO, "get_num_device_cores")],
+    "chip cores": [
+        Point(_INFO, "get_num_device_cores"),
+        # JAX 0.11 asks the current mesh, whose CPU devices have no cores.
+        *(Point(tpu_core, name) for name in ("_get_default_num_cores",) if hasattr(tpu_core, name)),
+    ],
     # For good, once Pallas Lab is imported: it acts only where JAX would raise an error.
     "SparseCore info": [Point(module, "get_sparse_core_info") for module in (sc_core, tpu_sc)],
     # While tracing.

@@ -23,7 +23,7 @@ def _pattern(dtype: Any, kind: str) -> np.ndarray:
         low, high = int(jnp.iinfo(dtype).min), int(jnp.iinfo(dtype).max)
         noise %= max((high - low) // 4, 1)
         values = {
-            "nan": np.array([high]),
+            "nan": np.array([low or high]),
             "high": high // 2 + noise,
             "low": (low // 2 or high // 4) - noise,
         }
@@ -33,8 +33,9 @@ def _pattern(dtype: Any, kind: str) -> np.ndarray:
 
 
 def garbage(shape: tuple[int, ...], dtype: Any, kind: str, salt: int = 0) -> np.ndarray:
-    """`kind` is `nan` (for integers the maximum), `zero`, `high` or `low`.
+    """`kind` is `nan`, `zero`, `high` or `low`.
 
+    Under `nan`, signed integers hold their minimum, as in the buffers that a chip poisons.
     The last two differ from element to element, and with the salt.
     """
     pattern = _pattern(dtype, kind)

@@ -5,6 +5,7 @@ import functools
 
 GENERATIONS = ("v4", "v5e", "v5p", "v6e", "tpu7x")
 
+_CORPUS = "SJTU-IFS/pallas-kernel-corpus (SparseCore gathers)"
 _JAX = "JAX, pltpu.get_tpu_info"
 _BOOK = "jax-ml/scaling-book"
 _V4 = "ayaka14732/tpu-v4-latency-numbers"
@@ -58,6 +59,9 @@ TABLE = {
     "step_cycles": _all(30, "AFAAA", _MATMULS),
     "issue_cycles": _all(10, "AAAAA", "for each DMA, wait and signal"),
     "launch_ns": _all(500, "AAAAA", "for each kernel and each run of XLA operations"),
+    "subcore_launch_ns": _all(17_000, "AAAMA", _CORPUS),
+    "subcore_issue_ns": _all(8, "AAAFA", f"for each DMA that a subcore starts; {_CORPUS}"),
+    "subcore_operation_ns": _all(0.3, "AAAFA", f"for each scalar or vector; {_CORPUS}"),
     "hbm_gb_s": Constant((1230, 820, 2765, 1640, 7400), "PPPPP", f"{_JAX}; Cloud TPU docs for v5p"),
     "hbm_efficiency": _all(0.87, "AFAAA", _MATMULS),
     "hbm_turnaround_ns": Constant(

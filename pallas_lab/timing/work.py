@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pallas_lab.program.ir import Frame, Op
+from pallas_lab.program.ir import CoreKind, Frame, Op
 from pallas_lab.record.sites import Site
-from pallas_lab.timing import core_units, xla_work
+from pallas_lab.timing import core_units, subcore_work, xla_work
 from pallas_lab.timing.hardware import Hardware, hardware_of
 from pallas_lab.topology import Topology
 
@@ -69,6 +69,8 @@ def _by_line(ops: Sequence[Op], cycles: Sequence[float], total_ns: float) -> lis
 
 def _run_cycles(first: Site, ops: Sequence[Op], chip: Hardware, topology: Topology) -> list[float]:
     """The cycles of each operation in one run of straight-line code."""
+    if first.core_kind is not CoreKind.TENSOR:
+        return [subcore_work.operation_cycles(op, chip, topology) for op in ops]
     if first.kernel:
         works = core_units.run_work(ops, chip, first.unroll)
         total = core_units.run_cycles(ops, works, chip, first.unroll)
@@ -101,10 +103,13 @@ def site_costs(
     """
     chip, costs, refined = hardware_of(topology.generation.name), Costs(len(sites)), refined or {}
     fixed = {"step": chip.step_cycles, "enter": chip.launch_ns * chip.clock_ghz}
+    fixed["subcore_enter"] = chip.subcore_launch_ns * chip.clock_ghz
     fixed |= dict.fromkeys(_ISSUED, chip.issue_cycles)
     segments: dict[int, list[int]] = collections.defaultdict(list)
     for n, site in enumerate(sites):
         costs[n] = fixed.get(site.name, 0) / chip.clock_ghz
+        if site.core_kind is not CoreKind.TENSOR:
+            costs[n] = subcore_work.fixed_ns(site, chip)
         if site.ops:
             segments[site.segment if site.segment >= 0 else -1 - n].append(n)
     for members in segments.values():

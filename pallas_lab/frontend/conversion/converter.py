@@ -9,7 +9,12 @@ import jax
 import numpy as np
 
 from pallas_lab.errors import Crash, PallasLabError
-from pallas_lab.frontend.private_jax import jax_core, key_implementation, source_info_util
+from pallas_lab.frontend.private_jax import (
+    jax_core,
+    key_implementation,
+    source_info_util,
+    state_types,
+)
 from pallas_lab.frontend.tracing import ref_names, sources
 from pallas_lab.program.ir import Block, CoreAxis, CoreKind, Op, Var, constant
 from pallas_lab.topology import Topology
@@ -72,8 +77,8 @@ def variable(aval: Any, name: str = "") -> Var:
 
 
 def _unowned(aval: Any, name: str) -> Var:
-    is_ref = hasattr(aval, "inner_aval")
-    inner = aval.inner_aval if is_ref else aval
+    is_ref = isinstance(aval, state_types.AbstractRef)
+    inner = getattr(aval, "inner_aval", aval)  # A pinned buffer is a value like any other.
     space = _space(aval) if is_ref else None
     if not hasattr(inner, "dtype"):  # A token.
         return Var((0,), np.dtype(bool))

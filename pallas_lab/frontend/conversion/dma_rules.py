@@ -9,6 +9,7 @@ import jax
 from pallas_lab.frontend.conversion.converter import Converter, UnsupportedError, rule
 from pallas_lab.frontend.conversion.ref_views import as_indirect, for_each_choice, operand, view_of
 from pallas_lab.frontend.tracing import sources
+from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, kernel_name
 from pallas_lab.program.ir import CoreAxis, CoreKind, Var, View, constant
 
 
@@ -133,5 +134,8 @@ def _read(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
 @rule("get_barrier_semaphore")
 def _barrier(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     ref = Var((), None, "semaphore", "barrier", "barrier semaphore")
-    key = (at.kernel and at.kernel.collective_id, equation.params.get("tag"))
+    key: tuple[Any, ...] = (at.kernel and at.kernel.collective_id, equation.params.get("tag"))
+    if key == (None, None):  # JAX then gives each kernel an id of its own.
+        call = next(e for e in reversed(at.equations) if e.primitive.name in KERNEL_CALLS)
+        key = kernel_name(call), at.frames[:1]
     return at.add("barrier_semaphore", [], [ref], params={"key": key})

@@ -71,10 +71,11 @@ def _needs_barrier(bodies: Sequence[Block], options: Any) -> bool:
     ops = [op for body in bodies for op in body.walk()]
     if getattr(options, "skip_device_barrier", False):
         return False
-    if getattr(options, "collective_id", None) is not None:
-        has_own = any(op.name == "barrier_semaphore" for op in ops)
-        if has_own or not getattr(options, "allow_collective_id_without_custom_barrier", False):
-            return False
+    if any(op.name == "barrier_semaphore" for op in ops):
+        return False
+    has_id = getattr(options, "collective_id", None) is not None
+    if has_id and not getattr(options, "allow_collective_id_without_custom_barrier", False):
+        return False
     return any(_leaves_device(op) for op in ops if op.compute is None)
 
 

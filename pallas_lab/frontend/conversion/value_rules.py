@@ -26,6 +26,7 @@ _CHIP_KEYS = "pallas_tpu", "_pallas_internal_stateful"
 
 @rule("pvary", "pbroadcast_varying", "reshard", "mesh_cast", "sharding_constraint", "device_put")
 @rule("layout_constraint", "with_memory_space_constraint", "optimization_barrier", "name", "copy")
+@rule("pin", "unpin")
 @rule("stop_gradient", "stage", "random_wrap", "random_unwrap", "random_clone")
 @rule(
     "add_dependency", "xla_metadata_value", "vary_unreduced_cast", "reduced_vary_cast", "preduced"
@@ -45,7 +46,7 @@ def _no_effect(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     return []
 
 
-@rule("empty", "empty2")
+@rule("empty", "empty2", "create_linear")
 def _empty(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     return at.add("garbage", [], at.results(equation))
 

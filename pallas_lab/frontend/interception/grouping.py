@@ -3,7 +3,7 @@
 from typing import Any
 
 from pallas_lab.frontend.conversion.converter import variable
-from pallas_lab.frontend.private_jax import jax_core
+from pallas_lab.frontend.private_jax import jax_core, state_types
 from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, equations
 
 # Stands for a whole jaxpr, which the simulator runs. It takes the jaxpr's constants first.
@@ -13,7 +13,9 @@ together_p.def_abstract_eval(lambda *_, out_avals, **__: list(out_avals))
 
 
 def _has_semaphore(variables: Any) -> bool:
-    return any(variable(var.aval).semaphore for var in variables)
+    """A pinned buffer counts too: neither can be passed to a callback."""
+    avals = (var.aval for var in variables)
+    return any(variable(a).semaphore or isinstance(a, state_types.AbstractLinVal) for a in avals)
 
 
 def _steers_a_kernel(equation: Any) -> bool:
