@@ -65,7 +65,7 @@ def test_jaxs_all_gather_is_right_but_relies_on_dma_order():
     assert all("fifo" in finding.hint for finding in unordered.findings)
 
 
-@pytest.mark.parametrize("name", case_names("correct", "faulty", "production", "speed"))
+@pytest.mark.parametrize("name", case_names("correct", "faulty", "production", "speed", "numerics", "sparsecore"))
 def test_the_fast_paths_change_nothing(name):
     fn, args, topology = built(name)
     traced = trace(fn, args, topology)
@@ -75,3 +75,29 @@ def test_the_fast_paths_change_nothing(name):
         # NumPy and XLA add in different orders, and a narrow output may then round the other way.
         tolerance = 0 if got.dtype.kind in "iub" else 1e-4 if got.itemsize > 2 else 2e-2
         np.testing.assert_allclose(got.astype(float), want.astype(float), tolerance, tolerance)
+
+
+@pytest.mark.parametrize("name", case_names("numerics", "sparsecore"))
+def test_a_case_of_either_sort(name):
+    expected, path = case(name).EXPECT, cases.HERE / f"{name}.py"
+    fn, args, topology = built(name)
+    run = lab.simulate(fn, *args, topology=topology)
+    if expected is None:
+        assert run.ok and not {"nan", "overflow"} & set(kinds(run)), run
+        cases.assert_matches(case(name), args, run.outputs)
+    else:
+        named = {at.line for f in run.findings if f.kind in expected for at in f.locations}
+        assert named & cases.fault_lines(path), run
+        assert run.ok == (expected in ("nan", "overflow"))
+
+
+@pytest.mark.parametrize("name", [n for n in case_names("faulty") if "race" in case(n).EXPECT])
+def test_a_race_is_found_from_shapes_alone(name):
+    fn, args, topology = built(name)
+    shapes = [a if a.dtype.kind == "i" else jax.ShapeDtypeStruct(a.shape, a.dtype) for a in args]
+    unchecked, checked = (
+        lab.estimate(fn, *shapes, topology=topology, compiler=False, races=races)
+        for races in (False, True)
+    )
+    assert "race" in kinds(checked) or set(kinds(checked)) & {*case(name).EXPECT}
+    assert "race" not in kinds(unchecked) and "races not looked for" in unchecked.headline()

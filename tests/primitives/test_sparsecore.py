@@ -1,0 +1,170 @@
+"""The SparseCore's operations against NumPy, and the faults that are its own."""
+
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.pallas import tpu_sc as plsc
+
+import pallas_lab as lab
+from tests.building import DMA, REGULAR, built, counting, needs, shaped
+
+OPTIONS = pltpu.CompilerParams(use_tc_tiling_on_sc=False, needs_layout_passes=False)
+X = np.int32([5, -3, 5, 9, -3, 5, 0, 7])
+MASK = np.array([1, 1, 0, 1, 1, 1, 0, 1], bool)
+VECTOR = pltpu.VMEM((8,), np.int32)
+
+
+def on_subcores(kernel, out, *args, scratch=(), count=1):
+    def fn(*args):
+        mesh = plsc.VectorSubcoreMesh(core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=count)
+        return pl.kernel(kernel, out, mesh=mesh, scratch_types=list(scratch), compiler_params=OPTIONS)(*args)
+
+    return lab.simulate(fn, *args, topology="v6e:1x1")
+
+
+def verdict(run):
+    return [(f.kind, f.severity) for f in run.findings if f.kind != "compile-error"]
+
+
+def stored(store):
+    def apply(x, mask, ref):
+        ref[...] = jnp.full(8, 100, np.int32)
+        store(ref.at[...], x, mask)
+        return ref[...]
+
+    return apply
+
+
+OPERATIONS = {
+    "cumsum": (lambda x, m, _: plsc.cumsum(x, mask=m), np.cumsum(X * MASK)),
+    "cummax": (lambda x, m, _: plsc.cummax(x, mask=m), [5, 5, 5, 9, 9, 9, 9, 9]),
+    "scan_count": (lambda x, m, _: plsc.scan_count(x, m)[0], [1, 1, 1, 1, 2, 2, 1, 1]),
+    "last": (lambda x, m, _: plsc.scan_count(x, m)[1], [0, 0, 0, 1, 1, 1, 0, 1]),
+    "sort": (lambda x, m, _: plsc.sort_key_val(x, jnp.arange(8), mask=m)[1], [1, 4, 0, 5, 7, 3, 2, 6]),
+    "population": (lambda x, m, _: plsc.all_reduce_population_count(m), [6] * 8),
+    "first set": (lambda x, m, _: plsc.all_reduce_ffs(~m), [2] * 8),
+    "none set": (lambda x, m, _: plsc.all_reduce_ffs(x > 9), [8] * 8),
+    "pack": (
+        lambda x, m, _: plsc.unpack(plsc.pack(x, -x, format=(f := plsc.PackFormat.INTERLEAVED)), format=f)[1],
+        -X,
+    ),
+    "bitcast": (lambda x, m, _: plsc.bitcast(x, jnp.int16)[8:], X.view(np.int16)[8:]),
+    "compress": (stored(lambda r, x, m: plsc.store_compressed(r, x, mask=m)), [*X[MASK], 100, 100]),
+    "add": (stored(lambda r, x, m: plsc.addupdate(r, x)), X + 100),
+    "add compressed": (
+        stored(lambda r, x, m: plsc.addupdate_compressed(r, x, mask=m)),
+        [*X[MASK] + 100, 100, 100],
+    ),
+    "scatter": (
+        stored(lambda r, x, m: plsc.store_scatter(r, [jnp.arange(8) // 4], x, mask=m)),
+        [9, 7, *[100] * 6],
+    ),
+    "expand": (
+        lambda x, m, r: jnp.where(m, plsc.load_expanded(r.at[...], mask=m), 0),
+        [5, -3, 0, 5, 9, -3, 0, 5],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_an_operation(name):
+    operation, expected = OPERATIONS[name]
+
+    def kernel(x_hbm, mask_hbm, out, x, mask):
+        pltpu.sync_copy((x_hbm, mask_hbm), (x, mask))
+        x[...] = operation(x[...], mask[...] != 0, x).astype(np.int32)
+        pltpu.sync_copy(x, out)
+
+    run = on_subcores(kernel, X, X, MASK.astype(np.int32), scratch=[VECTOR, VECTOR])
+    np.testing.assert_array_equal(run.raise_on_error().outputs, expected)
+
+
+@pytest.mark.parametrize(("equal", "severity"), [(True, "warning"), (False, "error")])
+def test_subcores_that_write_the_same_rows(equal, severity):
+    def kernel(out, row):
+        row[...] = jnp.full(8, (lax.axis_index("sub") == 3) * (not equal), np.int32)
+        pltpu.sync_copy(row, out)
+
+    assert verdict(on_subcores(kernel, X, scratch=[VECTOR], count=4)) == [("race", severity)]
+
+
+def test_copies_that_are_taken_to_finish_in_order_are_a_warning():
+    def kernel(x, out, first, second, done):
+        copies = [pltpu.async_copy(x, row, done) for row in (first, second)]
+        copies[0].wait()
+        pltpu.sync_copy(first, out)
+        copies[1].wait()
+
+    run = on_subcores(kernel, X, X, scratch=[VECTOR, VECTOR, DMA])
+    assert verdict(run) == [("race", "warning")] and "in order" in run.findings[0].message
+
+
+@pytest.mark.parametrize("barrier", [True, False])
+def test_a_scatter_is_taken_to_have_landed_by_the_next_barrier(barrier):
+    def kernel(x, out, rows, shared):
+        pltpu.sync_copy(x, rows)
+        pltpu.sync_copy(rows, shared.at[7 - jnp.arange(8)])
+        if barrier:
+            plsc.subcore_barrier()
+        pltpu.sync_copy(shared, out)
+
+    x = counting(8, 8)
+    run = on_subcores(kernel, x, x, scratch=[pltpu.VMEM(x.shape, x.dtype), pltpu.VMEM_SHARED(x.shape, x.dtype)])
+    assert verdict(run) == [("race", "warning")] * (not barrier) and (run.outputs == x[::-1]).all()
+
+
+@needs(plsc, "SparseCorePushStreamWarning")
+@pytest.mark.parametrize("fenced", [True, False])
+def test_one_wait_fences_every_push_stream(fenced):
+    def kernel(out, row):
+        row[...] = jnp.arange(8)
+        copies = [pltpu.async_copy(row, out.at[n], None) for n in range(3)]
+        if fenced:
+            copies[0].wait()
+
+    run = on_subcores(kernel, shaped(3, 8, dtype=np.int32), scratch=[VECTOR])
+    assert verdict(run) == [("unwaited-dma", "error")] * (not fenced)
+
+
+def test_two_bodies_that_signal_each_other():
+    def fn(x):
+        vector = plsc.VectorSubcoreMesh(core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=1)
+        scalar = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=1)
+
+        def fetch(x, out, shared, ready):
+            pltpu.sync_copy(x, shared)
+            pl.semaphore_signal(ready, device_id={"sub": 0})
+
+        def forward(x, out, shared, ready):
+            pl.semaphore_wait(ready)
+            pltpu.sync_copy(shared, out)
+
+        scratch = [pltpu.VMEM_SHARED((8,), np.int32), REGULAR(()) @ vector]
+        return pl.kernel([forward, fetch], x, mesh=[vector, scalar], scratch_types=scratch)(x)
+
+    run = lab.simulate(fn, X, topology="tpu7x:1x1x1")
+    assert run.findings == [] and (run.outputs == X).all()
+
+
+def test_a_sparsecore_kernel_runs_beside_the_tensorcore():
+    fn, args, topology = built("sparsecore/sc_beside_tensorcore")
+    kernels = lab.simulate(fn, *args, topology=topology).trace.spans.query("kind == 'kernel'")
+    start, end = (kernels.groupby("name")[column].max() for column in ("start_ns", "end_ns"))
+    assert end["rectify"] < end["lookup"] <= start["multiply"]
+
+
+@pytest.mark.parametrize("jax_first", [True, False])
+def test_a_mesh_at_module_level(jax_first):
+    imports = ["import pallas_lab as lab", "from jax.experimental.pallas import tpu_sc as plsc"]
+    script = "\n".join(imports[:: -1 if jax_first else 1]) + """
+assert plsc.VectorSubcoreMesh(core_axis_name="c", subcore_axis_name="s").size == 32
+lab.Topology("v5p:2x2x1")
+assert plsc.ScalarSubcoreMesh(axis_name="c").size == 4
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
