@@ -24,6 +24,7 @@ _NUMPY_ELEMENTS = 1 << 22
 # Compiling a block of its own costs about as much as compiling this many more operations.
 _OPS_PER_COMPILATION = 16
 _UNROLLED_OPS = 128
+_PASSED = tuple(map(np.dtype, (np.float32, np.int32, np.uint32, jax.numpy.bfloat16)))
 _SMALL_ELEMENTS = 1 << 16
 
 
@@ -51,24 +52,40 @@ def plan(ops: list[Op], mode: Mode) -> Sequence[Op | list[Op]]:
     return [[op] if op in alone else op for op in ops]
 
 
-def _is_inlined(var: Var) -> bool:
+def _is_constant(var: Var) -> bool:
     return var.value is not None and not var.shape
 
 
+def _is_inlined(var: Var, op: Op) -> bool:
+    """Whether a constant is worth a compilation of its own, for what XLA then simplifies."""
+    divides = op.name in ("div", "rem") and var is op.inputs[1] and var.dtype.kind in "iu"
+    return divides or var.dtype not in _PASSED or var.value in (0, 1, -1)
+
+
 class Fused:
-    """Compiled when first run. Equal blocks share one executable, across edits of a kernel."""
+    """Compiled when first run. Blocks that differ only in constants share one executable."""
 
     def __init__(self, ops: Sequence[Op], outputs: Sequence[Var], matmul_precision: str) -> None:
         self._ops, self._outputs, self._precision = ops, outputs, matmul_precision
         made = {var for op in ops for var in op.outputs}
         used = dict.fromkeys(var for op in ops for var in op.inputs)
-        self.inputs = [var for var in used if var not in made and not _is_inlined(var)]
+        self.inputs = [var for var in used if var not in made and not _is_constant(var)]
+        # The constants of each type are passed as one array. This is each use's place in them.
+        self._passed: dict[tuple[Op, int], int] = {}
+        tables: dict[Any, list[Any]] = {}
+        for op in ops:
+            for n, var in enumerate(op.inputs):
+                if _is_constant(var) and not _is_inlined(var, op):
+                    table = tables.setdefault(var.dtype, [])
+                    self._passed[op, n] = len(table)
+                    table.append(var.value)
+        self._tables = [np.array(table, dtype) for dtype, table in tables.items()]
         self._executable: Callable[..., Any] | None = None
 
     def run(self, site: int, *values: Any) -> list[np.ndarray]:
         if self._executable is None:
             self._executable = self._compile(site)
-        return [np.asarray(result) for result in self._executable(*values)]
+        return [np.asarray(result) for result in self._executable(self._tables, *values)]
 
     def _key(self) -> Hashable:
         order = {var: n for n, var in enumerate(self.inputs)}
@@ -79,16 +96,25 @@ class Fused:
         ]
         for op in self._ops:
             operands = (
-                (v.dtype, v.value.tobytes()) if _is_inlined(v) else order[v] for v in op.inputs
+                (v.dtype, (op, n) in self._passed or v.value.tobytes())
+                if _is_constant(v)
+                else order[v]
+                for n, v in enumerate(op.inputs)
             )
             parts.append((op.identity, *operands))
             order |= {var: len(order) + n for n, var in enumerate(op.outputs)}
         return (*parts, *(order[var] for var in self._outputs))
 
-    def _evaluate(self, *values: Any) -> list[Any]:
+    def _evaluate(self, tables: list[Any], *values: Any) -> list[Any]:
         known = dict(zip(self.inputs, values, strict=True))
+        table = {array.dtype: array for array in tables}
         for op in self._ops:
-            operands = [known.get(var, var.value) for var in op.inputs]
+            operands = [
+                table[var.dtype][self._passed[op, n]]
+                if (op, n) in self._passed
+                else known.get(var, var.value)
+                for n, var in enumerate(op.inputs)
+            ]
             assert op.compute is not None
             if op.name in vectors.RULES:
                 results = jax.tree.leaves(vectors.RULES[op.name](op, *operands))
@@ -106,7 +132,9 @@ class Fused:
         if executable is None:
             types = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in self.inputs]
             try:
-                lowered = jax.jit(lambda *values: self._evaluate(*values)).lower(*types)
+                lowered = jax.jit(lambda *values: self._evaluate(*values)).lower(
+                    self._tables, *types
+                )
             except NotImplementedError as error:
                 raise self._refusal(site, error) from None
             # Excess precision would let XLA skip the roundings that the kernel asks for.

@@ -27,6 +27,12 @@ def has_algorithm(op: Op) -> bool:
     return is_named and precision is not lax.DotAlgorithmPreset.DEFAULT
 
 
+def _as_multiplied(x: Any, accepted: Any) -> Any:
+    """An algorithm that accepts float32 beside a narrower type rounds it to that type."""
+    is_kept = not accepted or (x.dtype in accepted and x.dtype != np.float32)
+    return (x if is_kept else x.astype(accepted[0])).astype(np.float32)
+
+
 def _by_algorithm(op: Op, a: Any, b: Any) -> Any:
     """Of the algorithms with one pass. The CPU's compiler refuses most of them."""
     algorithm = op.params["precision"]
@@ -34,10 +40,7 @@ def _by_algorithm(op: Op, a: Any, b: Any) -> Any:
         types = [algorithm.lhs_precision_type], [algorithm.rhs_precision_type]
     else:
         types = algorithm.supported_lhs_types, algorithm.supported_rhs_types
-    a, b = (
-        (x if not allowed or x.dtype in allowed else x.astype(allowed[0])).astype(np.float32)
-        for x, allowed in zip((a, b), types, strict=True)
-    )
+    a, b = map(_as_multiplied, (a, b), types)
     product = lax.dot_general(a, b, op.params["dimension_numbers"], "highest")
     return product.astype(algorithm.accumulation_type or np.float32).astype(op.outputs[0].dtype)
 

@@ -59,9 +59,9 @@ TABLE = {
     "step_cycles": _all(30, "AFAAA", _MATMULS),
     "issue_cycles": _all(10, "AAAAA", "for each DMA, wait and signal"),
     "launch_ns": _all(500, "AAAAA", "for each kernel and each run of XLA operations"),
-    "subcore_launch_ns": _all(17_000, "AAAMA", _CORPUS),
-    "subcore_issue_ns": _all(8, "AAAFA", f"for each DMA that a subcore starts; {_CORPUS}"),
-    "subcore_operation_ns": _all(0.3, "AAAFA", f"for each scalar or vector; {_CORPUS}"),
+    "subcore_launch_ns": _all(20_000, "AAAFA", _CORPUS),
+    "subcore_issue_ns": _all(12.7, "AAAFA", f"for each DMA that a subcore starts; {_CORPUS}"),
+    "subcore_operation_ns": _all(0.12, "AAAFA", f"for each vector; {_CORPUS}"),
     "hbm_gb_s": Constant((1230, 820, 2765, 1640, 7400), "PPPPP", f"{_JAX}; Cloud TPU docs for v5p"),
     "hbm_efficiency": _all(0.87, "AFAAA", _MATMULS),
     "hbm_turnaround_ns": Constant(

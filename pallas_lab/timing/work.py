@@ -70,7 +70,7 @@ def _by_line(ops: Sequence[Op], cycles: Sequence[float], total_ns: float) -> lis
 def _run_cycles(first: Site, ops: Sequence[Op], chip: Hardware, topology: Topology) -> list[float]:
     """The cycles of each operation in one run of straight-line code."""
     if first.core_kind is not CoreKind.TENSOR:
-        return [subcore_work.operation_cycles(op, chip, topology) for op in ops]
+        return [subcore_work.operation_cycles(op, first.core_kind, chip, topology) for op in ops]
     if first.kernel:
         works = core_units.run_work(ops, chip, first.unroll)
         total = core_units.run_cycles(ops, works, chip, first.unroll)

@@ -9,7 +9,19 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
-from tests.building import DMA, HBM, REGULAR, SMEM, TILE, kinds, normal, ring, shaped, sharded, simulated
+from tests.building import (
+    DMA,
+    HBM,
+    REGULAR,
+    SMEM,
+    TILE,
+    kinds,
+    normal,
+    ring,
+    shaped,
+    sharded,
+    simulated,
+)
 
 X, VMEM = normal(8, 128), pltpu.VMEM((8, 128), jnp.float32)
 SEM = pl.BlockSpec(memory_space=pltpu.SEMAPHORE)
@@ -33,9 +45,17 @@ def test_a_read_between_the_kernels_that_start_and_await_a_copy(faulty, reader, 
     read = jnp.tanh if reader == "xla" else pl.pallas_call(lambda x, out: out.set(x[...]), TILE)
 
     def fn(x):
-        x, out, done = pl.pallas_call(start, (TILE, TILE, DMA(())), in_specs=[HBM], out_specs=(HBM, HBM, SEM), input_output_aliases={0: 0})(x)
+        x, out, done = pl.pallas_call(
+            start,
+            (TILE, TILE, DMA(())),
+            in_specs=[HBM],
+            out_specs=(HBM, HBM, SEM),
+            input_output_aliases={0: 0},
+        )(x)
         early = read(out) if faulty else 0
-        out = pl.pallas_call(finish, TILE, in_specs=[HBM, HBM, SEM], out_specs=HBM, input_output_aliases={1: 0})(x, out, done)
+        out = pl.pallas_call(
+            finish, TILE, in_specs=[HBM, HBM, SEM], out_specs=HBM, input_output_aliases={1: 0}
+        )(x, out, done)
         return early + read(out)
 
     run = lab.simulate(fn, X) if values else lab.estimate(fn, TILE, races=True, compiler=False)
@@ -79,16 +99,28 @@ def test_an_index_map_that_reads_what_the_kernel_writes(faulty):
         order[pl.program_id(0) + 1 if faulty else 3] = 0
         out[...] = x[...]
 
-    picked, own = pl.BlockSpec((8, 128), lambda n, order: (order[n], 0)), pl.BlockSpec((8, 128), lambda n, _: (n, 0))
+    picked, own = (
+        pl.BlockSpec((8, 128), lambda n, order: (order[n], 0)),
+        pl.BlockSpec((8, 128), lambda n, _: (n, 0)),
+    )
     spec = pltpu.PrefetchScalarGridSpec(1, grid=(3,), in_specs=[picked], out_specs=own)
-    run = lab.simulate(pl.pallas_call(kernel, shaped(24, 128), grid_spec=spec), np.arange(4, dtype=np.int32), normal(24, 128))
+    run = lab.simulate(
+        pl.pallas_call(kernel, shaped(24, 128), grid_spec=spec),
+        np.arange(4, dtype=np.int32),
+        normal(24, 128),
+    )
     assert kinds(run) == ["race"] * faulty
 
 
 @either
 def test_output_blocks_that_overlap(faulty):
     rows = pl.BlockSpec((pl.Element(16), pl.Element(128)), lambda n: (n * (8 if faulty else 16), 0))
-    call = pl.pallas_call(lambda out: out.set(jnp.ones(out.shape)), shaped(24 if faulty else 32, 128), grid=2, out_specs=rows)
+    call = pl.pallas_call(
+        lambda out: out.set(jnp.ones(out.shape)),
+        shaped(24 if faulty else 32, 128),
+        grid=2,
+        out_specs=rows,
+    )
     assert kinds(lab.simulate(call)) == ["race"] * faulty
 
 
@@ -100,7 +132,9 @@ def test_half_of_each_word_written_through_a_bitcast(faulty):
             halves[pl.ds(first, 8, stride=2)] = jnp.ones((8, 128), jnp.int16)
 
     run = lab.simulate(pl.pallas_call(kernel, shaped(8, 128, dtype=jnp.int32)))
-    assert [kind for kind in kinds(run) if kind != "compile-error"] == ["uninitialized-read"] * faulty
+    assert [kind for kind in kinds(run) if kind != "compile-error"] == [
+        "uninitialized-read"
+    ] * faulty
 
 
 @pytest.mark.parametrize(
@@ -126,7 +160,9 @@ def test_a_replica_that_is_never_written(faulty):
     def kernel(out):
         pl.when(lax.axis_index("x") < (1 if faulty else 4))(lambda: out.set(jnp.ones(out.shape)))
 
-    fn = jax.shard_map(pl.pallas_call(kernel, TILE), mesh=ring(), in_specs=(), out_specs=jax.P(), check_vma=False)
+    fn = jax.shard_map(
+        pl.pallas_call(kernel, TILE), mesh=ring(), in_specs=(), out_specs=jax.P(), check_vma=False
+    )
     assert kinds(lab.simulate(fn)) == ["uninitialized-read"] * faulty
 
 
@@ -141,16 +177,27 @@ def test_an_innocent_read_of_the_same_garbage_is_not_listed():
 
 
 @pytest.mark.parametrize(
-    ("topology", "expected"), [("v5p:1x1x1", ("race", "error")), ("v5e:1x1", ("false-promise", "warning"))]
+    ("topology", "expected"),
+    [("v5p:1x1x1", ("race", "error")), ("v5e:1x1", ("false-promise", "warning"))],
 )
 def test_a_parallel_reduction_axis_when_another_is_split(topology, expected):
     def kernel(x, out):
         out[...] = jnp.where(pl.program_id(1) == 0, 0, out[...]) + x[...]
 
     def run(*semantics):
-        blocks = pl.BlockSpec((8, 128), lambda i, k: (i, k)), pl.BlockSpec((8, 128), lambda i, k: (i, 0))
+        blocks = (
+            pl.BlockSpec((8, 128), lambda i, k: (i, k)),
+            pl.BlockSpec((8, 128), lambda i, k: (i, 0)),
+        )
         options = pltpu.CompilerParams(dimension_semantics=semantics)
-        call = pl.pallas_call(kernel, shaped(16, 128), grid=(2, 2), in_specs=blocks[:1], out_specs=blocks[1], compiler_params=options)
+        call = pl.pallas_call(
+            kernel,
+            shaped(16, 128),
+            grid=(2, 2),
+            in_specs=blocks[:1],
+            out_specs=blocks[1],
+            compiler_params=options,
+        )
         return lab.simulate(call, normal(16, 256), topology=topology)
 
     assert verdict(run("parallel", "parallel")) == [expected]

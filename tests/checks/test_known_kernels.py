@@ -65,7 +65,9 @@ def test_jaxs_all_gather_is_right_but_relies_on_dma_order():
     assert all("fifo" in finding.hint for finding in unordered.findings)
 
 
-@pytest.mark.parametrize("name", case_names("correct", "faulty", "production", "speed", "numerics", "sparsecore"))
+@pytest.mark.parametrize(
+    "name", case_names("correct", "faulty", "production", "speed", "numerics", "sparsecore")
+)
 def test_the_fast_paths_change_nothing(name):
     fn, args, topology = built(name)
     traced = trace(fn, args, topology)

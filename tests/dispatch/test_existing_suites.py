@@ -15,7 +15,19 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
-from tests.building import HBM, REGULAR, TILE, case, counting, kinds, normal, outputs, ring, shaped, sharded
+from tests.building import (
+    HBM,
+    REGULAR,
+    TILE,
+    case,
+    counting,
+    kinds,
+    normal,
+    outputs,
+    ring,
+    shaped,
+    sharded,
+)
 
 X = normal(8, 128)
 TensorCores = getattr(pltpu, "create_tensorcore_mesh", None) or pltpu.TensorCoreMesh
@@ -68,7 +80,10 @@ def test_the_pipeline_primitive_is_simulated_and_lowers(faulty):
         spec = pl.BlockSpec((8, 128), lambda i, j: (j if faulty else i, 0))
         pltpu.emit_pipeline(double, grid=(2, 2), in_specs=[spec], out_specs=spec)(x, out)
 
-    x, call = normal(16, 128), pl.pallas_call(kernel, shaped(16, 128), in_specs=[HBM], out_specs=HBM)
+    x, call = (
+        normal(16, 128),
+        pl.pallas_call(kernel, shaped(16, 128), in_specs=[HBM], out_specs=HBM),
+    )
     with config.use_emit_pipeline_primitive(True):
         run = lab.simulate(call, x)
         assert lab.lint(call, x).ok
@@ -86,8 +101,18 @@ def test_a_signal_to_the_semaphore_of_an_earlier_kernel():
 
     def both(x):
         spec, options = pl.BlockSpec(memory_space=pltpu.SEMAPHORE), pltpu.CompilerParams
-        first = pl.pallas_call(lambda _: meet(pltpu.get_barrier_semaphore()), REGULAR(()), out_specs=spec, compiler_params=options(collective_id=3))
-        second = pl.pallas_call(later, TILE, in_specs=[pl.BlockSpec(), spec], compiler_params=options(skip_device_barrier=True))
+        first = pl.pallas_call(
+            lambda _: meet(pltpu.get_barrier_semaphore()),
+            REGULAR(()),
+            out_specs=spec,
+            compiler_params=options(collective_id=3),
+        )
+        second = pl.pallas_call(
+            later,
+            TILE,
+            in_specs=[pl.BlockSpec(), spec],
+            compiler_params=options(skip_device_barrier=True),
+        )
         return second(x, first())
 
     assert lab.simulate(sharded(both, ring(2)), normal(16, 128)).findings == []
@@ -115,7 +140,9 @@ def test_a_run_time_grid_that_its_index_map_reads():
 def test_a_pinned_buffer():
     def fn(x):
         pinned = pin(x)
-        call = pl.pallas_call(lambda *_: None, pinned, in_specs=[HBM], out_specs=HBM, input_output_aliases={0: 0})
+        call = pl.pallas_call(
+            lambda *_: None, pinned, in_specs=[HBM], out_specs=HBM, input_output_aliases={0: 0}
+        )
         return unpin(call(pinned))
 
     with lab.simulating():
@@ -147,8 +174,13 @@ def test_a_barrier_that_two_calls_share(apart):
         pltpu.async_remote_copy(x, out, sent, received, ((me + hop) % 4,)).wait()
 
     def shift(hop, collective_id):
-        options, scratch = pltpu.CompilerParams(collective_id=collective_id), [pltpu.SemaphoreType.DMA] * 2
-        return pl.pallas_call(lambda *refs: kernel(hop, *refs), TILE, scratch_shapes=scratch, compiler_params=options)
+        options, scratch = (
+            pltpu.CompilerParams(collective_id=collective_id),
+            [pltpu.SemaphoreType.DMA] * 2,
+        )
+        return pl.pallas_call(
+            lambda *refs: kernel(hop, *refs), TILE, scratch_shapes=scratch, compiler_params=options
+        )
 
     def there_and_back(second_id):
         there, back = shift(1, 0), shift(-1, second_id)
@@ -178,3 +210,16 @@ def test_what_the_compiler_would_reject_is_a_warning():
     with lab.simulating() as runs:
         fn(*args)
     assert kinds(runs[0]) == ["compile-error"] and runs[0].ok
+
+
+def test_a_tiled_matmul_rounds_as_xlas_does():
+    a, b = normal(128, 512), normal(512, 128, seed=1)
+
+    def kernel(a_ref, b_ref, out_ref):
+        out_ref[...] = sum(a_ref[:, k : k + 128] @ b_ref[k : k + 128] for k in range(0, 512, 128))
+
+    with lab.simulating("v5e:1x1"):
+        got = pl.pallas_call(kernel, jax.ShapeDtypeStruct((128, 128), np.float32))(a, b)
+        assert "split" not in str(jax.make_jaxpr(jnp.dot)(a, b))
+        assert jax.jit(jnp.dot).lower(a, b).as_text().count("stablehlo.dot_general") == 4
+        np.testing.assert_allclose(got, jnp.dot(a, b), atol=3e-5)

@@ -5,7 +5,6 @@ import pytest
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from jax.experimental.pallas import tpu_sc as plsc
 from jax.extend.core import Primitive
 
 import pallas_lab as lab
@@ -138,15 +137,6 @@ def test_a_dma_that_one_kernel_starts_and_the_next_awaits(waits):
     run = lab.simulate(fn, x)
     assert kinds(run) == ([] if waits else ["unwaited-dma"])
     np.testing.assert_array_equal(run.outputs, x)
-
-
-def test_a_sparsecore_kernel_is_unsupported_not_clean():
-    def fn(x):
-        mesh = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=1)
-        return pl.kernel(pltpu.sync_copy, TILE, mesh=mesh)(x)
-
-    run = lab.simulate(fn, normal(8, 128), topology="v5p:2x2x1")
-    assert kinds(run) == ["unsupported"] and "SparseCore" in run.findings[0].message and not run.ok
 
 
 def test_a_primitive_of_the_users_own(monkeypatch):

@@ -22,8 +22,12 @@ VECTOR = pltpu.VMEM((8,), np.int32)
 
 def on_subcores(kernel, out, *args, scratch=(), count=1):
     def fn(*args):
-        mesh = plsc.VectorSubcoreMesh(core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=count)
-        return pl.kernel(kernel, out, mesh=mesh, scratch_types=list(scratch), compiler_params=OPTIONS)(*args)
+        mesh = plsc.VectorSubcoreMesh(
+            core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=count
+        )
+        return pl.kernel(
+            kernel, out, mesh=mesh, scratch_types=list(scratch), compiler_params=OPTIONS
+        )(*args)
 
     return lab.simulate(fn, *args, topology="v6e:1x1")
 
@@ -46,12 +50,17 @@ OPERATIONS = {
     "cummax": (lambda x, m, _: plsc.cummax(x, mask=m), [5, 5, 5, 9, 9, 9, 9, 9]),
     "scan_count": (lambda x, m, _: plsc.scan_count(x, m)[0], [1, 1, 1, 1, 2, 2, 1, 1]),
     "last": (lambda x, m, _: plsc.scan_count(x, m)[1], [0, 0, 0, 1, 1, 1, 0, 1]),
-    "sort": (lambda x, m, _: plsc.sort_key_val(x, jnp.arange(8), mask=m)[1], [1, 4, 0, 5, 7, 3, 2, 6]),
+    "sort": (
+        lambda x, m, _: plsc.sort_key_val(x, jnp.arange(8), mask=m)[1],
+        [1, 4, 0, 5, 7, 3, 2, 6],
+    ),
     "population": (lambda x, m, _: plsc.all_reduce_population_count(m), [6] * 8),
     "first set": (lambda x, m, _: plsc.all_reduce_ffs(~m), [2] * 8),
     "none set": (lambda x, m, _: plsc.all_reduce_ffs(x > 9), [8] * 8),
     "pack": (
-        lambda x, m, _: plsc.unpack(plsc.pack(x, -x, format=(f := plsc.PackFormat.INTERLEAVED)), format=f)[1],
+        lambda x, m, _: plsc.unpack(
+            plsc.pack(x, -x, format=(f := plsc.PackFormat.INTERLEAVED)), format=f
+        )[1],
         -X,
     ),
     "bitcast": (lambda x, m, _: plsc.bitcast(x, jnp.int16)[8:], X.view(np.int16)[8:]),
@@ -115,7 +124,9 @@ def test_a_scatter_is_taken_to_have_landed_by_the_next_barrier(barrier):
         pltpu.sync_copy(shared, out)
 
     x = counting(8, 8)
-    run = on_subcores(kernel, x, x, scratch=[pltpu.VMEM(x.shape, x.dtype), pltpu.VMEM_SHARED(x.shape, x.dtype)])
+    run = on_subcores(
+        kernel, x, x, scratch=[pltpu.VMEM(x.shape, x.dtype), pltpu.VMEM_SHARED(x.shape, x.dtype)]
+    )
     assert verdict(run) == [("race", "warning")] * (not barrier) and (run.outputs == x[::-1]).all()
 
 
@@ -134,7 +145,9 @@ def test_one_wait_fences_every_push_stream(fenced):
 
 def test_two_bodies_that_signal_each_other():
     def fn(x):
-        vector = plsc.VectorSubcoreMesh(core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=1)
+        vector = plsc.VectorSubcoreMesh(
+            core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=1
+        )
         scalar = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=1)
 
         def fetch(x, out, shared, ready):
@@ -162,9 +175,12 @@ def test_a_sparsecore_kernel_runs_beside_the_tensorcore():
 @pytest.mark.parametrize("jax_first", [True, False])
 def test_a_mesh_at_module_level(jax_first):
     imports = ["import pallas_lab as lab", "from jax.experimental.pallas import tpu_sc as plsc"]
-    script = "\n".join(imports[:: -1 if jax_first else 1]) + """
+    script = (
+        "\n".join(imports[:: -1 if jax_first else 1])
+        + """
 assert plsc.VectorSubcoreMesh(core_axis_name="c", subcore_axis_name="s").size == 32
 lab.Topology("v5p:2x2x1")
 assert plsc.ScalarSubcoreMesh(axis_name="c").size == 4
 """
+    )
     subprocess.run([sys.executable, "-c", script], check=True)

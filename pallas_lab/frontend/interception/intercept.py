@@ -19,6 +19,7 @@ from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import is_key, variable
 from pallas_lab.frontend.interception.grouping import grouped, together_p
 from pallas_lab.frontend.interception.host_call import host_call
+from pallas_lab.frontend.interception.matmul_passes import in_passes
 from pallas_lab.frontend.patches import Patches
 from pallas_lab.frontend.private_jax import (
     Point,
@@ -183,6 +184,7 @@ def _lower_jaxpr(
     manual = mesh is not None and set(ctx.axis_context.manual_axes) == set(mesh.axis_names)
     if "cpu" in ctx.platforms:
         jaxpr = grouped(jaxpr, manual and mesh.size > 1)
+        jaxpr = in_passes(jaxpr)
     return lower(ctx, jaxpr, *args, **more)
 
 

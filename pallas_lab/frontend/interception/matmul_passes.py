@@ -1,0 +1,54 @@
+"""Makes XLA's own matmuls add up in the MXU's order, in programs that stand in for a TPU's.
+
+A chip sums one MXU's depth at a time, in kernels and outside them alike, so a test can hold a tiled
+matmul very close to `jnp.dot`. The CPU sums the whole depth in one go, and rounds differently.
+"""
+
+import functools
+import operator
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental.pallas import tpu as pltpu
+
+from pallas_lab.frontend.private_jax import jax_core, mlir
+
+_MOST_PASSES = 16  # Each is compiled by itself.
+_FLOATS = jnp.float32, jnp.bfloat16
+
+_in_passes_p = jax_core.Primitive("dot_general_in_passes")
+
+
+def _dot(a: Any, b: Any, *, dimensions: Any, depth: int, dtype: Any) -> Any:
+    ((sum_a,), (sum_b,)), _ = dimensions
+    passes = a.shape[sum_a] // depth
+    parts = [jnp.split(x.astype(jnp.float32), passes, n) for x, n in ((a, sum_a), (b, sum_b))]
+    products = (lax.dot_general(x, y, dimensions) for x, y in zip(*parts, strict=True))
+    return functools.reduce(operator.add, products).astype(dtype)
+
+
+mlir.register_lowering(_in_passes_p, mlir.lower_fun(_dot, multiple_results=False))
+
+
+def _rewritten(equation: Any, depth: int) -> Any:
+    if equation.primitive is not lax.dot_general_p:
+        return equation
+    avals = [var.aval for var in (*equation.invars, *equation.outvars)]
+    dimensions = equation.params["dimension_numbers"]
+    sizes = [avals[0].shape[n] for n in dimensions[0][0]]
+    if (
+        isinstance(equation.params["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset)
+        or any(aval.dtype not in _FLOATS or any(aval.sharding.spec) for aval in avals)
+        or sizes not in ([depth * n] for n in range(2, _MOST_PASSES + 1))
+    ):
+        return equation
+    params = {"dimensions": dimensions, "depth": depth, "dtype": avals[-1].dtype}
+    return equation.replace(primitive=_in_passes_p, params=params)
+
+
+def in_passes(jaxpr: Any) -> Any:
+    depth = pltpu.get_tpu_info().mxu_column_size
+    equations = [_rewritten(equation, depth) for equation in jaxpr.eqns]
+    same = all(map(operator.is_, equations, jaxpr.eqns))
+    return jaxpr if same else jaxpr.replace(eqns=equations)
