@@ -14,7 +14,7 @@ from pallas_lab.dispatch.preparing import results
 from pallas_lab.dispatch.replaying import Replay
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import plain_value
-from pallas_lab.record.events import Copy
+from pallas_lab.record.events import WRITES, Copy
 from pallas_lab.record.run_record import Moment, Record
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.named_value import differing_elements, exact_text
@@ -26,15 +26,24 @@ from pallas_lab.stepping.witnesses import Execution, Witness, find_witness
 from pallas_lab.timing.catalog import describe_code
 
 
-def _ends(finding: Finding) -> list[tuple[Moment, bool]]:
+def _ends(record: Record, finding: Finding) -> list[tuple[Moment, bool]]:
     if finding.kind != "race":
         raise PallasLabError(f"Only a race has a witness, and this finding is {finding.kind}.")
-    if "writes" not in finding.details:
+    moments = [Moment(one["lane"], one["event"]) for one in finding.details.get("moments", ())]
+    is_pair = "writes" in finding.details
+    events = list(map(record.event, moments)) if is_pair else []
+    copies = [event for event in events if isinstance(event, Copy)]
+    if not is_pair or (not copies and moments[0].core == moments[1].core):
         raise PallasLabError(
             "This race depends on what the compiler does, not on an order of cores and DMAs that "
             "could be replayed, so it has no witness."
         )
-    moments = (Moment(one["lane"], one["event"]) for one in finding.details["moments"])
+    written = {buffer for event in events for buffer, _, use in event.uses() if use in WRITES}
+    if any(one.ids and one.ids[0] in written for one in copies):
+        raise PallasLabError(
+            "The simulator reads the ids of an indirect copy when it starts, so it cannot show "
+            "them being overwritten."
+        )
     return list(zip(moments, finding.details["writes"], strict=True))
 
 
@@ -77,7 +86,8 @@ def witness_run(replay: Replay, finding: Finding, inspect: Callable[[Replay, Rec
     """`inspect` makes the inspector of the new run."""
     if replay.conditions.hold or replay.conditions.is_late:
         raise PallasLabError("This run is a witness already. Ask the run that it came from.")
-    ends, usual, traced = _ends(finding), Execution.of(replay), replay.traced
+    usual, traced = Execution.of(replay), replay.traced
+    ends = _ends(usual.record, finding)
     if (witness := find_witness(replay, usual, ends)) is None:
         raise PallasLabError(
             "No order that was tried makes this race go the other way, though nothing rules it "

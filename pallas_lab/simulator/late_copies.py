@@ -113,10 +113,10 @@ class LateCopies:
         self._read(copy, end_bytes)
         if copy.values is not None and copy.target.buffer.data is not None:
             present = np.array(copy.target.peek(), order="C")
-            flat = present.reshape(-1)
-            part = copy.elements(flat.size, copy.written_bytes, end_bytes)
-            flat[part] = flat[part] + copy.values[part] if copy.adds else copy.values[part]
-            copy.target.put(present)
+            moved = np.zeros_like(present) if copy.adds else present
+            part = copy.elements(moved.size, copy.written_bytes, end_bytes)
+            moved.reshape(-1)[part] = copy.values[part]
+            (copy.target.add if copy.adds else copy.target.put)(moved)
         self._credit(copy.received, end_bytes - copy.written_bytes)
         copy.written_bytes = end_bytes
         if end_bytes == copy.size_bytes:

@@ -80,6 +80,7 @@ class _Walk:
         self._ends: dict[Equation, int] = {}
         self._body: TracedBody
         self._position = 0
+        self._last_stop: _Frame | None = None
 
     # Points
 
@@ -94,6 +95,7 @@ class _Walk:
         self.points.before.setdefault(anchor, []).append(len(self.points.listed))
         self.points.listed.append(Point(stack, depth, kind, self._assigned, self._refs))
         self._assigned = []
+        self._last_stop = self._frames[-1] if kind else self._last_stop
 
     def _reach(self, line: int) -> None:
         if line != self._frames[-1].line:
@@ -216,6 +218,8 @@ class _Walk:
         for visit in invocation.visits:
             self._advance(offset, offset := visit.offset, visited)
             self._reach(function.lines[offset])
+            if self._last_stop is not frame:
+                self._point("resume")
             frame.results[offset] = self._visit(visit, function.results.get(offset))
         returns = self._advance(offset, END, visited)
         returned = self._unchanged(returns[0]) if len(returns) == 1 else None

@@ -55,7 +55,8 @@ class Point:
     """Attributes:
     stack: Outermost first.
     depth: How many helpers have been called. The body of a loop or a condition is not one.
-    kind: `line` before a line, `end` after a kernel's last, or empty if stepping passes it by.
+    kind: `line` before a line, `resume` where a line goes on after a call, `end` after a kernel's
+      last line, or empty if stepping passes it by.
     assigned: What has happened since the point before.
     """
 

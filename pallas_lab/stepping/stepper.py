@@ -104,7 +104,8 @@ class Stepper:
         deepest = {"into": np.inf, "over": depth, "out": depth - 1}[how]
         for stop in self._stops(at.core, at.time + direction, direction):
             point = self.point(stop)
-            if point.depth <= deepest or (how == "out" and point.kind == "end"):
+            is_same_line = how == "over" and point.kind == "resume" and point.depth == depth
+            if (point.depth <= deepest and not is_same_line) or (how == "out" and point.kind == "end"):
                 return stop
         return None
 
@@ -214,7 +215,7 @@ class Stepper:
             for one in point.assigned:
                 for name, var in variables(one.name, one.meaning) if one[2:] == place else ():
                     made[name] = Reading(name, var, Position(at.core, time))
-            if point.kind and len(point.stack) <= depth:
+            if point.kind in ("line", "end") and len(point.stack) <= depth:
                 break
         return [reading for reading in made.values() if reading.var.dtype]
 

@@ -69,14 +69,15 @@ def run():
 
 def test_steps_go_into_over_and_out_of_helpers_and_round_loops_and_back(run):
     page = Page(run)
-    lines = [6, 7, 1, 2, 13, 10, 10, 14, 15, 15, 6]
+    lines = [6, 7, 1, 2, 7, 13, 10, 10, 14, 15, 15, 6]
     assert [page.go("into") for _ in lines] == lines
     assert page.stop["step"] == (1,)
     assert [page.go("into", -1) for _ in lines[1:]] == lines[-2::-1]
     page.go("into", -1)
     assert page.note == "This core runs no earlier line."
     assert [page.go("over") for _ in range(3)] == [7, 13, 10]
-    assert [page.go("over", -1), page.go("into", -1), page.go("out")] == [13, 2, 13]
+    assert [page.go(how, -1) for how in ("over", "into", "into")] == [13, 7, 2]
+    assert [page.go("out"), page.go("over")] == [7, 13]
 
 
 @pytest.mark.parametrize("reach", [600, 2])

@@ -83,7 +83,7 @@ def test_the_schedule_describes_selects_and_navigates(page, show):
     page.mouse.move(*point)
     facts = (
         r"from slots\[1\] in VMEM on x=1 to slots\[2\] in VMEM on x=2 size 4 KiB "
-        rf"route 1 hop: \(\d, \d\) → \(\d, \d\).*line {line_of(RING, 'copy.start')}"
+        rf"route 1 hop: x=1 → x=2.*line {line_of(RING, 'copy.start')}"
     )
     expect(page.get_by_role("tooltip")).to_contain_text(re.compile(facts))
     page.mouse.click(*point)

@@ -1,7 +1,8 @@
 /** Draws views in cell outputs, from what the notebook stores, with or without their kernel. */
 import type { JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
-import type { ISessionContext } from "@jupyterlab/apputils";
+import { MainAreaWidget, type ISessionContext } from "@jupyterlab/apputils";
 import { IRenderMimeRegistry, type IRenderMime } from "@jupyterlab/rendermime";
+import { bugIcon } from "@jupyterlab/ui-components";
 import { Widget } from "@lumino/widgets";
 import { h } from "../views/kit/dom";
 import type { Saved, ViewModule } from "../widget/link";
@@ -46,8 +47,25 @@ function owner(app: JupyterFrontEnd, node: HTMLElement, signal: AbortSignal): Pr
 class ViewOutput extends Widget implements IRenderMime.IRenderer {
   private removal = new AbortController();
 
-  constructor(private readonly app: JupyterFrontEnd) {
+  /** A view in a panel of its own is given its `session`; one in a cell finds it. */
+  constructor(
+    private readonly app: JupyterFrontEnd,
+    private readonly session?: Promise<ISessionContext>,
+  ) {
     super();
+    this.toggleClass("pl-dockable", !session);
+  }
+
+  private dock(model: IRenderMime.IMimeModel, label: string): void {
+    const notebook = [...this.app.shell.widgets("main")].find((widget) => widget.node.contains(this.node));
+    const { sessionContext } = (notebook ?? {}) as { sessionContext?: ISessionContext };
+    const content = new ViewOutput(this.app, new Promise((resolve) => sessionContext && resolve(sessionContext)));
+    Object.assign(content.node.style, { overflow: "auto", padding: "8px" });
+    content.addClass("pl-docked");
+    const panel = new MainAreaWidget({ content });
+    Object.assign(panel.title, { label, icon: bugIcon });
+    this.app.shell.add(panel, "main", { mode: "split-right", ref: notebook?.id });
+    void content.renderModel(model);
   }
 
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
@@ -58,7 +76,12 @@ class ViewOutput extends Widget implements IRenderMime.IRenderer {
     try {
       const view = await loadView(saved.kind);
       if (signal.aborted) return;
-      const link = saved.model_id ? kernelLink(saved.model_id, owner(this.app, this.node, signal)) : null;
+      const link = saved.model_id
+        ? kernelLink(saved.model_id, this.session ?? owner(this.app, this.node, signal))
+        : null;
+      this.node.addEventListener("pallas-lab:dock", (event) => this.dock(model, (event as CustomEvent).detail), {
+        signal,
+      });
       await view.showSaved(this.node, saved, link, signal);
       if (saved.payload === null) this.showPicture(model);
     } catch (error) {

@@ -5,6 +5,7 @@ import { URLExt } from "@jupyterlab/coreutils";
 import { ABCWidgetFactory, Base64ModelFactory, DocumentWidget, type DocumentRegistry } from "@jupyterlab/docregistry";
 import type { Contents } from "@jupyterlab/services";
 import { bugIcon } from "@jupyterlab/ui-components";
+import { Poll } from "@lumino/polling";
 import { Widget } from "@lumino/widgets";
 import { h } from "../views/kit/dom";
 import type { Saved } from "../widget/link";
@@ -13,6 +14,7 @@ import { request } from "./server";
 
 const NAME = "pallas-lab-run";
 const FACTORY = "Pallas Debugger";
+const WATCH_MS = 2000;
 
 /** With no format, JupyterLab does not download the file, which may hold a gigabyte of outputs. */
 class UnreadModelFactory extends Base64ModelFactory {
@@ -27,11 +29,33 @@ class UnreadModelFactory extends Base64ModelFactory {
 
 class RunView extends Widget {
   private removal = new AbortController();
+  private version = "";
+  private readonly watch = new Poll({
+    factory: () => this.loadIfChanged(),
+    frequency: { interval: WATCH_MS, backoff: false },
+  });
 
-  constructor(private readonly context: DocumentRegistry.Context) {
+  constructor(
+    private readonly context: DocumentRegistry.Context,
+    private readonly contents: Contents.IManager,
+  ) {
     super({ node: h("div", { class: "pl-saved-run", style: { overflow: "auto", padding: "8px" } }) });
     context.model.readOnly = true;
-    context.fileChanged.connect(this.load, this);
+  }
+
+  /** JupyterLab hears of no change that it did not make itself, so the file is watched. */
+  private async loadIfChanged(): Promise<void> {
+    if (!this.isVisible) return;
+    const { last_modified, size } = await this.contents.get(this.context.path, { content: false });
+    if (this.version !== (this.version = `${last_modified} ${size}`)) await this.load();
+  }
+
+  protected override onAfterShow(): void {
+    void this.watch.refresh();
+  }
+
+  protected override onAfterAttach(): void {
+    void this.watch.refresh();
   }
 
   private async load(): Promise<void> {
@@ -50,14 +74,19 @@ class RunView extends Widget {
   }
 
   override dispose(): void {
+    this.watch.dispose();
     this.removal.abort();
     super.dispose();
   }
 }
 
 class RunFactory extends ABCWidgetFactory<DocumentWidget> {
+  constructor(private readonly contents: Contents.IManager) {
+    super({ name: FACTORY, modelName: NAME, fileTypes: [NAME], defaultFor: [NAME], readOnly: true });
+  }
+
   protected createNewWidget(context: DocumentRegistry.Context): DocumentWidget {
-    const widget = new DocumentWidget({ context, content: new RunView(context) });
+    const widget = new DocumentWidget({ context, content: new RunView(context, this.contents) });
     widget.title.icon = bugIcon;
     return widget;
   }
@@ -68,14 +97,8 @@ export const savedRuns: JupyterFrontEndPlugin<void> = {
   description: "Opens saved Pallas Lab runs in the debugger.",
   autoStart: true,
   optional: [ILayoutRestorer],
-  activate({ docRegistry }, restorer: ILayoutRestorer | null) {
-    const factory = new RunFactory({
-      name: FACTORY,
-      modelName: NAME,
-      fileTypes: [NAME],
-      defaultFor: [NAME],
-      readOnly: true,
-    });
+  activate({ docRegistry, serviceManager }, restorer: ILayoutRestorer | null) {
+    const factory = new RunFactory(serviceManager.contents);
     const tracker = new WidgetTracker<DocumentWidget>({ namespace: NAME });
     docRegistry.addFileType({
       name: NAME,

@@ -112,7 +112,7 @@ class Variables:
             for one in reversed(point.stack)
         ]
         named = sum(len(one.variables()) for one in point.stack)
-        made = self._stepper.made_by_line(at) if point.kind == "line" else []
+        made = self._stepper.made_by_line(at) if point.kind != "end" else []
         return {
             "lane": at.core,
             "time": at.time,

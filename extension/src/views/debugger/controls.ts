@@ -18,6 +18,14 @@ const ICONS = {
   minus: "M2 5.3h8v1.4H2z",
   enlarge: "M7 1h4v4L9.5 3.5 7.5 5.5l-1-1 2-2zM5 11H1V7l1.5 1.5 2-2 1 1-2 2z",
   open: "M2.5 4h7L6 8.5z",
+  dock: "M1 2h10v8H1zM2.2 3.2v5.6H6.5V3.2z",
+  run: "M1 2v8l5-4zM6 2v8l5-4z",
+  runBack: "M11 2v8L6 6zM6 2v8L1 6z",
+  over: "M1 7a5 5 0 0 1 8.8-2.6L11 3v4H7l1.7-1.6A3.6 3.6 0 0 0 2.4 7zM6 8.5a1.4 1.4 0 1 0 .01 0z",
+  backOver: "M11 7a5 5 0 0 0-8.8-2.6L1 3v4h4L3.3 5.4A3.6 3.6 0 0 1 9.6 7zM6 8.5a1.4 1.4 0 1 0 .01 0z",
+  into: "M5.3 0h1.4v4.5H9L6 7.8 3 4.5h2.3zM6 9a1.4 1.4 0 1 0 .01 0z",
+  out: "M5.3 7.8h1.4V3.3H9L6 0 3 3.3h2.3zM6 9a1.4 1.4 0 1 0 .01 0z",
+  backInto: "M12 5.3v1.4H7.5V9L4.2 6l3.3-3v2.3zM1.6 4.6a1.4 1.4 0 1 0 .01 0z",
 };
 
 export function icon(name: keyof typeof ICONS): SVGElement {
@@ -50,19 +58,36 @@ export function link(content: Child, onclick: () => void): HTMLButtonElement {
   return h("button", { class: "link", onclick }, content);
 }
 
-/** Runs the action of a key that was pressed without Ctrl, Alt or Meta. */
+/** Runs the action of a key that was pressed without Ctrl, Alt or Meta, such as `a` or `Shift+F10`. */
 export function onKeys(node: HTMLElement, actions: Record<string, () => void>): void {
   node.addEventListener("keydown", (event) => {
-    const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
+    const { key, shiftKey } = event;
+    const action = actions[key.length === 1 ? key.toLowerCase() : `${shiftKey ? "Shift+" : ""}${key}`];
     const target = event.target as Element;
     const taken =
-      target.matches("input[type=search], select") ||
-      (target.matches("button, summary") && [" ", "Enter"].includes(event.key));
+      (target.matches("input:not([type=range]), select") && !/^F\d/.test(key)) ||
+      (target.matches("input[type=range]") && key.startsWith("Arrow")) ||
+      (target.matches("button, summary") && [" ", "Enter"].includes(key));
     if (!action || taken || event.ctrlKey || event.altKey || event.metaKey) return;
     event.preventDefault();
     event.stopPropagation();
     action();
   });
+}
+
+/**
+ * JupyterLab is told to ignore a view's keys, or a stray X would cut the cell. This lets it have
+ * those that no view uses, and has Escape hand the focus back to the cell.
+ */
+export function shareKeys(root: HTMLElement, signal: AbortSignal): void {
+  const share = ({ target, key, ctrlKey, metaKey, altKey, shiftKey }: KeyboardEvent) => {
+    if (!(target instanceof Element) || !root.contains(target)) return;
+    const edits = target.matches("input") && /^([acvxyz]|Arrow.*|Backspace)$/i.test(key);
+    const isNotebooks = ((ctrlKey || metaKey || altKey) && !edits) || key === "Escape" || (shiftKey && key === "Enter");
+    root.toggleAttribute("data-lm-suppress-shortcuts", !isNotebooks);
+    if (key === "Escape" || (isNotebooks && key === "Enter")) root.closest<HTMLElement>(".jp-Cell")?.focus({ preventScroll: true });
+  };
+  window.addEventListener("keydown", share, { capture: true, signal });
 }
 
 /** Scrolls one box only; `scrollIntoView` would move the notebook too. */

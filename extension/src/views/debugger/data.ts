@@ -22,6 +22,7 @@ export interface Wait {
 export interface Finding {
   kind: string;
   severity: "error" | "warning";
+  allowed?: boolean;
   message: string;
   hint: string;
   places: { file: number; line: number; label: string; source: string; note: string }[];
@@ -45,9 +46,12 @@ export interface Data extends Omit<Catalog, "files"> {
   figures: [string, string][];
   findings: Finding[];
   span_kinds: string[];
+  /** The files and lines that no core ran. Notebooks that were saved by version 0.1 lack what is optional. */
+  never_ran?: [number, number][];
+  /** For a witness, the outputs that it changes. */
+  outcomes?: { name: string; changed: number; size: number }[] | null;
   files: { label: string; lines: [number, [style: string, text: string][]][] }[];
 }
-
 
 export const [SIGNAL, CREDIT, WAIT] = [0, 1, 2];
 export const [READ, WRITE, CLEAR] = [0, 1, 2];

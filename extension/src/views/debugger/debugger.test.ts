@@ -1,7 +1,9 @@
 import { expect, test } from "vitest";
 import { cover, sampleGrid } from "./grid";
 import { passes } from "./lanes";
+import { holds, rowsText } from "./scattered";
 import { Track, pack } from "./tracks";
+import { numberText } from "./values";
 import { instantText } from "./wording";
 
 const column = (...values: number[]) => Float64Array.from(values);
@@ -16,6 +18,11 @@ test.each([
   ["core 1", "1", true],
   ["x=1", "", true],
   ["x=1", "z=1", false],
+  ["x=60", "x>60", false],
+  ["x=61", "x > 60", true],
+  ["x=63", "x>=60 x<63", false],
+  ["x=2", "x != 2", false],
+  ["x=0 SparseCore 1 subcore 12", "subcore>=8, SparseCore 1", true],
 ])("%s with the filter %s", (name, filter, shown) => {
   expect(passes(name, filter)).toBe(shown);
 });
@@ -65,4 +72,15 @@ test("a time has as many digits as the zoom can tell apart", () => {
     "1.2345 µs",
     "0.0 µs",
   ]);
+});
+
+test("a number reads back as itself", () => {
+  const numbers = [12345.5, Math.fround(0.1), Math.fround(1 / 3), 0.1, 2 ** 31 - 1, 2 ** 30, NaN, -Infinity];
+  expect(numbers.map(numberText).join(" ")).toBe("12345.5 0.1 0.33333334 0.1 2147483647 1073741824 NaN -Infinity");
+});
+
+test("scattered cells are listed by row", () => {
+  const runs = { region: 0, length: 8, starts: [24, 56, 64, 72] };
+  expect(rowsText(runs, [16, 8])).toBe("3, 7:10");
+  expect([23, 24, 31, 32, 79].map((position) => holds(runs, position))).toEqual([false, true, true, false, true]);
 });

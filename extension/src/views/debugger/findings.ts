@@ -1,11 +1,12 @@
 /** A list of the findings, the prints and the time's figures, beside the one that is open. */
 import { h, plural, type Child } from "../kit";
-import { link, onKeys, reveal, type Panel } from "./controls";
+import { button, link, onKeys, reveal, type Panel } from "./controls";
 import { clamp, type Finding } from "./data";
 import { ValueCard, placeOf } from "./heat";
 import type { Model } from "./model";
-import type { Values } from "./values";
+import { WAITING, lackOfReplay, type Values } from "./values";
 import { waitGraph } from "./wait-graph";
+import { outcomePictures } from "./witness";
 import { describe, timeAt } from "./wording";
 
 const MOST_PRINTS = 500;
@@ -27,10 +28,13 @@ export class Findings implements Panel {
   constructor(
     private readonly model: Model,
     private readonly values: Values,
+    private readonly openWitness: (index: number) => Promise<void>,
   ) {
     const { data, tables } = model;
     for (const finding of data.findings) {
-      this.add(finding.kind, finding.severity, finding.message.split("\n")[0], () => this.explain(finding));
+      const { kind, severity, allowed, message } = finding;
+      const [name, look] = allowed ? [`${kind} (allowed)`, "allowed"] : [kind, severity];
+      this.add(name, look, message.split("\n")[0], () => this.explain(finding));
     }
     const prints = [...tables.spans.kind.keys()].filter((row) => data.span_kinds[tables.spans.kind[row]] === "print");
     if (prints.length) this.add("debug_print", "note", plural(prints.length, "line"), () => this.printed(prints));
@@ -106,6 +110,8 @@ export class Findings implements Panel {
       h("div", { class: "places" }, places),
       h("p", {}, rest.join("\n").trim()),
       finding.hint && h("p", {}, h("b", {}, "Hint: "), finding.hint),
+      finding.allowed && h("p", { class: "pl-muted" }, "This is allowed, and does not count as an error."),
+      finding === model.data.findings[0] && outcomePictures(model.host),
     );
     if (finding.waits.length) return [text, waitGraph(model, finding)];
     return [
@@ -115,9 +121,25 @@ export class Findings implements Panel {
           "div",
           { class: "accesses" },
           finding.moments.map((_, n) => this.access(finding, n)),
-          h("p", { class: "pl-muted" }, "The schedule shows one possible timing. Nothing keeps these two apart."),
+          !model.data.outcomes && [
+            h("p", { class: "pl-muted" }, "The schedule shows one possible timing. Nothing keeps these two apart."),
+            finding.writes.length > 0 && this.witnessButton(model.data.findings.indexOf(finding)),
+          ],
         ),
     ];
+  }
+
+  private witnessButton(index: number): HTMLElement {
+    const said = h("span", { class: "pl-muted", role: "status" });
+    const open = async () => {
+      said.textContent = lackOfReplay(this.model) || WAITING;
+      if (lackOfReplay(this.model)) return;
+      said.textContent = await this.openWitness(index).then(
+        () => "",
+        (error: Error) => error.message,
+      );
+    };
+    return h("p", {}, button("Replay this race so that it goes the other way", "Show a witness", open), " ", said);
   }
 
   /** One side of a race. Its letter marks it in the schedule too. */

@@ -70,3 +70,8 @@ export function eachCell(grid: Grid, { rows, columns }: Cover, visit: (cell: num
   let position = 0;
   for (const row of rows) for (const column of columns) visit(row * grid.columns.length + column, position++);
 }
+
+/** Where a cell of the grid lies in the flattened array. */
+export function flatPosition({ shape, rows, columns }: Grid, cell: number): number {
+  return rows[Math.floor(cell / columns.length)] * (shape.at(-1) ?? 1) + columns[cell % columns.length];
+}

@@ -4,7 +4,7 @@ import { link } from "./controls";
 import type { Item } from "./data";
 import { boxShape, planeOf, sampleGrid } from "./grid";
 import type { Model } from "./model";
-import { finiteRange, numberText, type Samples, type Pick } from "./values";
+import { WAITING, finiteRange, numberText, type Samples, type Pick } from "./values";
 import { describe, partText } from "./wording";
 
 export const NOT_FINITE = [230, 60, 130];
@@ -31,6 +31,10 @@ export function pixels(rows: number, columns: number, rgb: (cell: number) => num
   return canvas;
 }
 
+export function heatPicture(values: ArrayLike<number>, [rows, columns]: number[], range = finiteRange(values)) {
+  return pixels(rows, columns, (cell) => valueRgb(values[cell], range));
+}
+
 /** The buffer and region that a load, a store or a DMA's target is. */
 export function placeOf({ tables: { dmas, accesses } }: Model, { table, row }: Item): [number, number] | null {
   if (table === "dmas") return [dmas.target_buffer[row], dmas.target_region[row]];
@@ -42,7 +46,7 @@ export class ValueCard {
   readonly node: HTMLElement;
   readonly pick: Pick;
   private readonly picture = h("span", { class: "picture" });
-  private readonly numbers = h("span", { class: "numbers pl-mono pl-muted" }, "replaying…");
+  private readonly numbers = h("span", { class: "numbers pl-muted", title: WAITING }, WAITING);
   private readonly sampled: boolean;
 
   constructor(model: Model, item: Item, title?: Node[]) {
@@ -73,9 +77,7 @@ export class ValueCard {
       .join(", ");
     const text =
       values.length <= FIRST_VALUES ? first : this.sampled ? `a sample: ${spread}` : `${spread}: ${first}, …`;
-    this.picture.append(
-      pixels(this.pick.rows.length, this.pick.columns.length, (cell) => valueRgb(values[cell], range)),
-    );
+    this.picture.append(heatPicture(values, [this.pick.rows.length, this.pick.columns.length], range));
     this.numbers.title = this.numbers.textContent = text;
   }
 }

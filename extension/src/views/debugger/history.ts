@@ -1,7 +1,8 @@
 /** Who wrote each element of a buffer, worked out from the trace alone. */
 import { CLEAR, READ, countWhile, memo, rowsBy, type Item } from "./data";
-import { cover, eachCell, type Cover, type Grid } from "./grid";
+import { cover, eachCell, flatPosition, type Cover, type Grid } from "./grid";
 import type { Model } from "./model";
+import { holds, runsOf } from "./scattered";
 
 export interface Touch {
   item: Item;
@@ -84,8 +85,9 @@ export class History {
       if (seen.has(touch.region)) continue;
       seen.add(touch.region);
       const [covered, before] = [cover(grid, this.model.data.regions[touch.region]), unclaimed];
+      const runs = runsOf(this.model.data, touch.region);
       eachCell(grid, covered, (cell) => {
-        if (owners.cells[cell]) return;
+        if (owners.cells[cell] || (runs && !holds(runs, flatPosition(grid, cell)))) return;
         owners.cells[cell] = touch;
         unclaimed--;
       });

@@ -5,10 +5,12 @@ import { clamp, countWhile } from "./data";
 import { cover, planeOf, sampleGrid, type Extent } from "./grid";
 import { placeOf } from "./heat";
 import { History, type Touch } from "./history";
+import { groupOf, laneOptions } from "./lanes";
 import { MemoryMap } from "./memory-map";
 import type { Model } from "./model";
+import { runsOf } from "./scattered";
 import { Snapshot } from "./snapshot";
-import { Latest, numberText, type Values } from "./values";
+import { Latest, WAITING, numberText, type Values } from "./values";
 import { describe, lineText, timeAt } from "./wording";
 
 const MOST_CELLS: [number, number] = [128, 256];
@@ -67,7 +69,7 @@ export class Memory implements Panel {
       w: () => this.zoom(1 / ZOOM),
       s: () => this.zoom(ZOOM),
     });
-    this.cores.append(...model.lanes.map((lane) => h("option", { value: lane }, model.data.lanes[lane].name)));
+    this.cores.append(...laneOptions(model));
     this.cores.hidden = model.lanes.length < 2;
     this.tools = [
       toggle("Colour by what wrote each element", "writers", false, (on) => {
@@ -107,7 +109,9 @@ export class Memory implements Panel {
   private showCore(lane: number, buffer?: number): void {
     const { buffers, lanes } = this.model.data;
     const mine = ({ lane: owner, space }: (typeof buffers)[0]) =>
-      owner === lane || (space === "hbm" && lanes[owner].device === lanes[lane].device);
+      owner === lane ||
+      (lanes[owner].device === lanes[lane].device &&
+        (space === "hbm" || (space === "vmem_shared" && groupOf(lanes[owner]) === groupOf(lanes[lane]))));
     const own = [...buffers.keys()].filter((n) => mine(buffers[n]));
     const names = own.map(
       (n) =>
@@ -162,7 +166,7 @@ export class Memory implements Panel {
       return;
     this.arriving = arriving;
     if (stale) {
-      snapshot.fill({ samples: values.stored(picks), lack: "Replaying…" });
+      snapshot.fill({ samples: values.stored(picks), lack: WAITING });
       [this.snapshot, this.wanted] = [snapshot, key];
       void this.latest.run(async () => {
         snapshot.fill(await values.sample(picks));
@@ -237,7 +241,9 @@ export class Memory implements Panel {
     const [state, change] = [snapshot.stateOf(cell), snapshot.changeOf(cell)];
     const origin = {
       written: change && [
-        data.regions[change.region].length % 2 ? " may last have been written by " : " was last written by ",
+        data.regions[change.region].length % 2 && !runsOf(data, change.region)
+          ? " may last have been written by "
+          : " was last written by ",
         this.writer(change),
         ` at ${timeAt(this.model, change.doneNs)}.`,
       ],

@@ -15,7 +15,7 @@ import { cssOf, fillOf, inkOf, key, type Look } from "./colors";
 import { onKeys, type Panel, type Tooltip } from "./controls";
 import type { Model } from "./model";
 import { Traffic, type Flow } from "./traffic";
-import { chipText, describe, type Description } from "./wording";
+import { chipText, describe, deviceText, listText, type Description } from "./wording";
 
 const MOST_DETOURS = 40;
 const NEAR_PIXELS = 5;
@@ -183,7 +183,10 @@ export class Mesh implements Panel {
     const [row, chip] = [this.dotAt(point), this.map?.chipAt(point) ?? -1];
     if (row !== undefined) return describe(this.model, { table: "dmas", row });
     if (chip >= 0) {
-      const names = this.lanesOn[chip].map((lane) => data.lanes[lane].name).join("; ");
+      const names = listText(
+        this.lanesOn[chip].map((lane) => data.lanes[lane].name),
+        4,
+      );
       const facts: Description["facts"] = [
         ["cores", names],
         ["at the cursor", this.stateOf(chip) ?? "finished"],
@@ -199,7 +202,7 @@ export class Mesh implements Panel {
       .map((way) => ({ ...way, away: distance(point, this.map!.path(way.from, way.to)) }))
       .sort((a, b) => a.away - b.away);
     if (!nearest || nearest.away > NEAR_PIXELS) return null;
-    const title = `${nearest.kind} ${chipText(data, nearest.from)} → ${chipText(data, nearest.to)}`;
+    const title = `${nearest.kind} ${deviceText(data, nearest.from)} → ${deviceText(data, nearest.to)}`;
     return { title, facts: [["carries", `${sizeText(nearest.sizeBytes)} in the whole run`]] };
   }
 

@@ -47,7 +47,7 @@ export class Model {
       semaphores: rowsBy(semaphores.lane),
     };
     let endNs = Math.max(this.data.totals.end_ns, NARROWEST_NS);
-    for (const each of spans.end_ns) endNs = Math.max(endNs, each);
+    for (const ends of [spans.end_ns, semaphores.end_ns]) for (const each of ends) endNs = Math.max(endNs, each);
     this.endNs = endNs;
     this.lanes = [...this.data.lanes.keys()].filter(
       (lane) => !this.data.lanes[lane].index || this.rowsOf.spans(lane).length,
@@ -152,7 +152,9 @@ export class Model {
   spanOf(lane: number): number {
     const { activity } = this.tracks(lane);
     const position = activity.started(this.cursor) - 1;
-    return position >= 0 && activity.ends[position] >= this.cursor ? activity.rows[position] : -1;
+    // At its very end a wait is over, though a line's work may be said to be still in hand.
+    const isOver = activity.ends[position] === this.cursor && !["compute", "blocked"].includes(activity.looks[position]);
+    return position >= 0 && activity.ends[position] >= this.cursor && !isOver ? activity.rows[position] : -1;
   }
 
   private resolve(): void {

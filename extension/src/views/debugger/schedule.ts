@@ -4,11 +4,11 @@ import { paintTrack } from "./bars";
 import { ALL_LOOKS, cssOf, key } from "./colors";
 import { button, icon, onKeys, onResize, reveal, toggle, type Panel, type Tooltip } from "./controls";
 import { clamp, type Item } from "./data";
-import { layOut, passes, type Band } from "./lanes";
+import { groupOf, layOut, passes, type Band } from "./lanes";
 import type { Model } from "./model";
 import { Overlay } from "./overlay";
 import { Sheet, type Frame, type Rows } from "./sheet";
-import { navigation, step } from "./transport";
+import { navigation } from "./transport";
 import { describe, descriptionNodes } from "./wording";
 
 const MOST_OPEN_LANES = 8;
@@ -22,7 +22,7 @@ export class Schedule implements Panel, Rows {
   readonly tools: Panel["tools"];
   private readonly sheet: Sheet;
   private readonly overlay: Overlay;
-  private readonly open: Set<number>;
+  private readonly open: Set<number | string>;
   private readonly filter = h("input", {
     type: "search",
     "aria-label": "Filter devices",
@@ -40,7 +40,8 @@ export class Schedule implements Panel, Rows {
   ) {
     const { lanes, data } = model;
     const blamed = model.finding?.moments.map((moment) => moment.lane) ?? [model.lane];
-    this.open = new Set(lanes.length <= MOST_OPEN_LANES ? lanes : blamed);
+    const tensorCores = lanes.filter((lane) => !groupOf(data.lanes[lane]));
+    this.open = new Set(tensorCores.length <= MOST_OPEN_LANES ? [...tensorCores, ...blamed] : blamed);
     this.overlay = new Overlay(model);
     this.sheet = new Sheet(model, tooltip, "DMA schedule", this);
     this.filter.placeholder = `filter: ${data.lanes[0].name.match(/^[^=]*=/)?.[0] ?? ""}0-${Math.min(3, lanes.length - 1)}`;
@@ -78,8 +79,6 @@ export class Schedule implements Panel, Rows {
     this.body = [this.sheet.node, this.status];
     onKeys(this.sheet.node, {
       ...navigation(model, () => this.sheet.pointerNs),
-      ArrowLeft: () => step(model, -1),
-      ArrowRight: () => step(model, 1),
       ArrowUp: () => this.climb(-1),
       ArrowDown: () => this.climb(1),
       ",": () => this.neighbour(-1),
@@ -98,11 +97,11 @@ export class Schedule implements Panel, Rows {
   paint(frame: Frame): void {
     const { context, theme, width } = frame;
     const visible = this.bands.filter((band) => band.top < frame.bottom && band.top + band.height > frame.top);
-    for (const { lane, top, height, lines, activity } of visible) {
+    for (const { lane, top, height, lines, activity, heads, packed } of visible) {
       context.fillStyle = theme.hover;
-      context.fillRect(0, top, width, 1);
+      if (heads || !packed) context.fillRect(0, top, width, 1);
       for (const line of lines) paintTrack(frame, this.model, line.track, line.top, line.height, this.critical);
-      if (this.critical)
+      if (this.critical && !packed)
         paintTrack(frame, this.model, this.model.tracks(lane).critical, activity.top + activity.height, 2, false);
       if (lane !== this.model.lane || this.bands.length < 2) continue;
       context.globalAlpha = 0.06;
@@ -129,11 +128,11 @@ export class Schedule implements Panel, Rows {
 
   private toggleAll(): void {
     if (this.open.size) this.open.clear();
-    else this.model.lanes.forEach((lane) => this.open.add(lane));
+    else for (const lane of this.model.lanes) this.open.add(lane).add(groupOf(this.model.data.lanes[lane]) || lane);
     this.arrange();
   }
 
-  private toggleLane(lane: number): void {
+  private toggleLane(lane: number | string): void {
     if (!this.open.delete(lane)) this.open.add(lane);
     this.sheet.node.focus({ preventScroll: true });
     this.arrange();
@@ -148,34 +147,41 @@ export class Schedule implements Panel, Rows {
       open,
     );
     this.overlay.place(this.bands);
-    const labels = this.bands.map(({ lane, top, height, lines, activity }) => {
-      const named = lines.filter(
-        (line, n) => open.has(lane) && line !== activity && line.track.name !== lines[n - 1]?.track.name,
-      );
-      const head = { top: `${open.has(lane) ? activity.top - top : 1}px` };
-      return h(
-        "div",
-        { class: "lane", "data-lane": lane, style: { height: `${height}px` } },
-        h(
-          "button",
-          {
-            class: "name",
-            tabindex: -1,
-            style: head,
-            title: lanes[lane].name,
-            "aria-expanded": open.has(lane),
-            onclick: () => this.toggleLane(lane),
-          },
-          icon("open"),
-          lanes[lane].name,
-        ),
-        named.map((line) => h("span", { class: "track", style: { top: `${line.top - top}px` } }, line.track.name)),
-      );
-    });
+    const labels = this.bands.map((band) => this.label(band));
     this.sheet.labels.replaceChildren(...(labels.length ? labels : [h("p", { class: "note" }, "No device matches.")]));
     this.all.textContent = open.size ? "collapse" : "expand";
     this.markLane();
     this.sheet.redraw();
+  }
+
+  private label({ lane, top, height, lines, activity, heads, packed }: Band): HTMLElement {
+    const { open } = this;
+    const { name } = this.model.data.lanes[lane];
+    const group = groupOf(this.model.data.lanes[lane]);
+    const opener = (what: number | string, text: string, y: number) =>
+      h(
+        "button",
+        {
+          class: group && what === lane ? "name within" : "name",
+          tabindex: -1,
+          style: { top: `${y}px` },
+          title: what === lane ? name : text,
+          "aria-expanded": open.has(what),
+          onclick: () => this.toggleLane(what),
+        },
+        icon("open"),
+        text,
+      );
+    const named = lines.filter(
+      (line, n) => open.has(lane) && line !== activity && line.track.name !== lines[n - 1]?.track.name,
+    );
+    return h(
+      "div",
+      { class: packed && !heads ? "lane packed" : "lane", "data-lane": lane, style: { height: `${height}px` } },
+      heads && opener(heads, heads, 1),
+      !packed && opener(lane, name.slice(group.length).trim(), activity.top - top - Number(!open.has(lane))),
+      named.map((line) => h("span", { class: "track", style: { top: `${line.top - top}px` } }, line.track.name)),
+    );
   }
 
   private markLane(): void {

@@ -7,6 +7,7 @@ import type { Frame } from "./sheet";
 
 export const ROW = 20;
 const PLOT = 13;
+const SPIKE = 2;
 const PIXELS_PER_MARK = 5;
 
 interface Series {
@@ -58,7 +59,7 @@ export function paintSemaphore(
     if (right > left) levels.fill(level, left, right);
     left = right;
     level = height(value[row]);
-    peaks[left] = Math.max(peaks[left], level);
+    for (let at = Math.max(0, left - SPIKE); at <= left; at++) peaks[at] = Math.max(peaks[at], level);
     if (operation[row] === WAIT) stall(row);
   }
   levels.fill(level, left);
@@ -74,7 +75,7 @@ export function paintSemaphore(
     context.fillRect(from, top + 3, length, ROW - 5);
   }
   context.fillStyle = theme.accent;
-  context.globalAlpha = 0.4;
+  context.globalAlpha = 0.7;
   fillColumns(frame, peaks, top + ROW - 3);
   context.globalAlpha = 1;
   fillColumns(frame, levels, top + ROW - 3);

@@ -6,8 +6,8 @@ import { WAIT, clamp, countWhile, memo, rowsBy, type Item } from "./data";
 import type { Model } from "./model";
 import { ROW, paintSemaphore } from "./semaphore-plot";
 import { Sheet, type Frame, type Rows } from "./sheet";
-import { navigation, step } from "./transport";
-import { amountText, listText } from "./wording";
+import { navigation } from "./transport";
+import { amountText, listText, timeAt } from "./wording";
 
 const MOST_STALLS = 4;
 
@@ -24,6 +24,7 @@ export class Semaphores implements Panel, Rows {
     return this.rowsOf(semaphore).reduce((most, row) => Math.max(most, value[row], amount[row]), 1);
   });
   private lane = -1;
+  private listed = "";
   private shown: { semaphore: number; value: HTMLElement }[] = [];
   private stallsKey = "?";
 
@@ -43,8 +44,6 @@ export class Semaphores implements Panel, Rows {
     this.tools = [this.owner, h("span", { class: "legend" }, keys)];
     onKeys(this.sheet.node, {
       ...navigation(model, () => this.sheet.pointerNs),
-      ArrowLeft: () => step(model, -1),
-      ArrowRight: () => step(model, 1),
       ArrowUp: () => this.move(-1, 0),
       ArrowDown: () => this.move(1, 0),
       ",": () => this.move(0, -1),
@@ -97,16 +96,18 @@ export class Semaphores implements Panel, Rows {
     const { data, item, tables } = this.model;
     const lane =
       item?.table === "semaphores" ? data.semaphores[tables.semaphores.semaphore[item.row]].lane : this.model.lane;
-    if (lane === this.lane) return;
+    const ends = this.remoteCredits().map((row) => tables.semaphores.semaphore[row]);
+    if (this.listed === (this.listed = `${lane} ${ends}`)) return;
     this.lane = lane;
     // The author's own semaphores come before those of the grid pipeline.
     const rank = (n: number) => Number(data.semaphores[n].name.includes(" pipeline"));
     const { compare } = new Intl.Collator("en", { numeric: true });
     const own = [...data.semaphores.keys()].filter((n) => data.semaphores[n].lane === lane);
     own.sort((a, b) => rank(a) - rank(b) || compare(data.semaphores[a].name, data.semaphores[b].name));
-    this.shown = own.map((semaphore) => ({ semaphore, value: h("span", { class: "value" }) }));
+    this.shown = (ends.length ? ends : own).map((semaphore) => ({ semaphore, value: h("span", { class: "value" }) }));
     const labels = this.shown.map(({ semaphore, value }) => {
-      const { name, kind } = data.semaphores[semaphore];
+      const { name: ownName, kind, lane: owner } = data.semaphores[semaphore];
+      const name = ends.length ? `${data.lanes[owner].name} ${ownName}` : ownName;
       return h(
         "div",
         { class: "semaphore", title: `${name}: a ${kind} semaphore`, style: { height: `${ROW}px` } },
@@ -115,7 +116,26 @@ export class Semaphores implements Panel, Rows {
       );
     });
     this.sheet.labels.replaceChildren(...(labels.length ? labels : [h("p", { class: "note" }, "None on this core.")]));
-    this.owner.textContent = this.model.lanes.length > 1 ? `on ${data.lanes[lane].name}` : "";
+    const owner = ends.length ? "at both ends of the copy" : `on ${data.lanes[lane].name}`;
+    this.owner.textContent = this.model.lanes.length > 1 ? owner : "";
+  }
+
+  /** The rows in which the selected copy signals, the sender's first, if it goes to another core. */
+  private remoteCredits(): number[] {
+    const { item, tables, rowsOf } = this.model;
+    const { dmas, semaphores } = tables;
+    if (item?.table !== "dmas" || dmas.peer[item.row] === dmas.lane[item.row]) return [];
+    const own = rowsOf.semaphores(dmas.lane[item.row]).filter((row) => semaphores.event[row] === dmas.event[item.row]);
+    const ends = [dmas.send_semaphore[item.row], dmas.receive_semaphore[item.row]];
+    return ends.flatMap((end) => own.findLast((row) => semaphores.semaphore[row] === end) ?? []);
+  }
+
+  private creditText(row: number): string {
+    const { data, tables } = this.model;
+    const { semaphore, value, end_ns } = tables.semaphores;
+    const [{ name, lane }, amount] = [data.semaphores[semaphore[row]], amountText(data, semaphore[row], value[row])];
+    const taken = this.valueAt(semaphore[row], end_ns[row]) < value[row] ? ", and a wait takes it at once" : "";
+    return `${name} on ${data.lanes[lane].name} rises to ${amount} at ${timeAt(this.model, end_ns[row])}${taken}.`;
   }
 
   private move(down: number, along: number): void {
@@ -178,7 +198,8 @@ export class Semaphores implements Panel, Rows {
       const text = this.stallText(lane);
       if (text) groups.set(text, [...(groups.get(text) ?? []), lane]);
     }
-    const stallsKey = JSON.stringify([...groups]);
+    const credits = this.remoteCredits().map((row) => this.creditText(row));
+    const stallsKey = JSON.stringify([credits, ...groups]);
     if (stallsKey === this.stallsKey) return;
     this.stallsKey = stallsKey;
     const entries = [...groups].slice(0, MOST_STALLS).map(([text, lanes]) => {
@@ -195,6 +216,9 @@ export class Semaphores implements Panel, Rows {
     });
     const others = [...groups.values()].slice(MOST_STALLS).flat().length;
     const rest = others ? `and ${others} more` : groups.size ? "" : "No core is stalled at the cursor.";
-    this.stalls.replaceChildren(...entries, h("span", { class: "pl-muted" }, rest));
+    const said = credits.map((text) => h("b", {}, `${text} `));
+    this.stalls.replaceChildren(...said, ...entries, h("span", { class: "pl-muted" }, rest));
+    // It grows to fit, but does not shrink, or the panels below would jump about while playing.
+    this.stalls.style.minHeight = `${this.stalls.offsetHeight}px`;
   }
 }

@@ -1,14 +1,17 @@
 /** The kernel, with where each core is, how long each line stalls, and the values of one line. */
 import { h, timeText } from "../kit";
+import { breakpointList } from "./breakpoints";
 import { cssOf, key, type Look } from "./colors";
 import { onKeys, onResize, reveal, type Panel } from "./controls";
 import { CLEAR, countWhile, memo, type Item } from "./data";
 import { ValueCard } from "./heat";
 import type { Model } from "./model";
-import { Latest, type Values } from "./values";
+import type { Place, Stepping } from "./stepping";
+import { Latest, lackOfReplay, type Values } from "./values";
 import { listText, timeAt } from "./wording";
 
 const STALLS = ["dma wait", "peer wait", "collective"];
+const IDLE = "No core ran this line with these arguments, so no check has seen it.";
 const MOST_CARDS = 8;
 const FILE_LABEL_HEIGHT = 20;
 
@@ -22,7 +25,7 @@ interface Row {
 
 export class Source implements Panel {
   readonly body: HTMLElement[];
-  readonly tools = h("span", { class: "legend" }, key("estimated stall time", cssOf("dma wait")));
+  readonly tools: Panel["tools"];
   private readonly listing = h("div", {
     class: "listing pl-mono",
     tabindex: 0,
@@ -51,14 +54,21 @@ export class Source implements Panel {
   constructor(
     private readonly model: Model,
     private readonly values: Values,
+    private readonly stepping: Stepping,
   ) {
+    const idle = new Set(model.data.never_ran?.map((place) => place.join(":")));
     const prefix = `pl-line-${Math.random().toString(36).slice(2)}`;
     const page = h("div", { class: "page", role: "presentation" });
     model.data.files.forEach(({ label, lines }, file) => {
       if (lines.length) page.append(h("div", { class: "file", role: "presentation" }, label));
       lines.forEach(([line, tokens], n) => {
-        const [stall, cores] = [h("span", { class: "stall" }), h("span", { class: "cores" })];
+        const [stall, cores] = [h("span", { class: "stall", title: "Estimated stall time" }), h("span", { class: "cores" })];
         const gap = n > 0 && lines[n - 1][0] < line - 1;
+        const mark = (event: MouseEvent) => {
+          if (!model.data.replays) return;
+          event.stopPropagation();
+          stepping.toggleBreakpoint({ file, line });
+        };
         const node = h(
           "div",
           {
@@ -69,12 +79,13 @@ export class Source implements Panel {
             onclick: () => this.pick(row),
           },
           stall,
-          h("span", { class: "gutter" }, line),
+          h("span", { class: "gutter", title: "Set or clear a breakpoint (F9)", onclick: mark }, line),
           h(
             "span",
             { class: "code" },
             tokens.map(([style, text]) => (style ? h("span", { class: `is-${style}` }, text) : text)),
           ),
+          idle.has(`${file}:${line}`) && h("span", { class: "idle", title: IDLE }, "never ran"),
           cores,
         );
         const row = { file, line, node, stall, cores };
@@ -84,8 +95,14 @@ export class Source implements Panel {
     });
     this.listing.append(this.rows.size ? page : h("p", { class: "note" }, "The kernel's source could not be read."));
     this.rowOfSite = model.data.sites.map(({ frames }) => this.rows.get(frames[0]?.join(":")));
-    this.body = [this.listing, this.cards];
-    onKeys(this.listing, { ArrowUp: () => this.walk(-1), ArrowDown: () => this.walk(1) });
+    this.tools = model.data.replays && stepping.buttons();
+    this.body = [this.listing, breakpointList(model, stepping), this.cards];
+    const markCurrent = () => {
+      const row = this.selected() ?? this.currentRow(model.lane);
+      if (row) stepping.toggleBreakpoint(row);
+    };
+    onKeys(this.listing, { ArrowUp: () => this.walk(-1), ArrowDown: () => this.walk(1), F9: markCurrent });
+    stepping.onChange(() => this.showStop());
     model.follow(["cursor"], () => this.showCursor());
     model.follow(["selection"], () => this.showSelection());
     values.onChange(() => this.showValues(true));
@@ -109,6 +126,8 @@ export class Source implements Panel {
 
   private currentRow(lane: number): Row | undefined {
     const { tables, rowsOf, cursor } = this.model;
+    const { stop } = this.stepping;
+    if (stop?.lane === lane) return this.rowAt(stop.frames[0]);
     // Starting a DMA takes too little time to have a span, but jumps and steps land exactly on it.
     const copies = rowsOf.dmas(lane);
     const copy = copies[countWhile(copies.length, (n) => tables.dmas.start_ns[copies[n]] < cursor)];
@@ -116,11 +135,29 @@ export class Source implements Panel {
     return this.rowOfSite[starting ? tables.dmas.site[copy] : tables.spans.site[this.model.spanOf(lane)]];
   }
 
+  private rowAt({ file, line }: Partial<Place>): Row | undefined {
+    return this.rows.get(`${file}:${line}`);
+  }
+
+  private showStop(): void {
+    const { stop, breakpoints } = this.stepping;
+    const [here, marked] = [stop && this.rowAt(stop.frames[0]), new Set(breakpoints.map((one) => this.rowAt(one)))];
+    if (!here && !marked.size && !this.listing.querySelector(".stopped, .breakpoint")) return;
+    const moved = here && !here.node.classList.contains("stopped");
+    for (const row of this.rows.values()) {
+      row.node.classList.toggle("stopped", row === here);
+      row.node.classList.toggle("done", row === here && stop!.is_end);
+      row.node.classList.toggle("breakpoint", marked.has(row));
+    }
+    this.showCores();
+    if (moved) this.scrollTo(here);
+  }
+
   private selected(): Row | undefined {
     const { selection, item, finding } = this.model;
     if (item) return this.rowOfSite[this.siteOf(item)];
     const place = selection?.kind === "finding" ? finding?.places[0] : selection;
-    return place ? this.rows.get(`${place.file}:${place.line}`) : undefined;
+    return place ? this.rowAt(place) : undefined;
   }
 
   private scrollTo(row: Row | undefined): void {
@@ -130,7 +167,7 @@ export class Source implements Panel {
   private showSelection(): void {
     const { finding, lane } = this.model;
     const selected = this.selected();
-    const faults = new Set(finding?.places.map(({ file, line }) => this.rows.get(`${file}:${line}`)));
+    const faults = new Set(finding?.places.map((place) => this.rowAt(place)));
     for (const row of this.rows.values()) {
       row.node.ariaSelected = String(row === selected);
       row.node.classList.toggle("fault", faults.has(row));
@@ -176,8 +213,8 @@ export class Source implements Panel {
     }
     for (const [row, lanes] of here) {
       const names = lanes.map((lane) => model.data.lanes[lane].name);
-      const state = model.data.span_kinds[model.tables.spans.kind[model.spanOf(lanes[0])]] as Look;
-      const badge = key(names.length > 2 ? `${names[0]} +${names.length - 1}` : names.join(", "), cssOf(state));
+      const state = model.data.span_kinds[model.tables.spans.kind[model.spanOf(lanes[0])]] as Look | undefined;
+      const badge = key(names.length > 2 ? `${names[0]} +${names.length - 1}` : names.join(", "), cssOf(state ?? "compute"));
       badge.title = `At the cursor: ${listText(names, 16)}`;
       row.cores.append(badge);
       row.node.classList.toggle("current", lanes[0] === model.lane);
@@ -211,9 +248,12 @@ export class Source implements Panel {
     if (cardsKey === this.cardsKey && !again) return;
     this.cardsKey = cardsKey;
     const where = `Line ${row?.line} on ${model.data.lanes[model.lane].name}`;
-    const none = model.data.target === "estimate" ? "an estimate records no loads or stores" : "no load, store or DMA";
+    const none =
+      model.data.target === "estimate"
+        ? "an estimate records no loads or stores"
+        : `no load, store or DMA. ${lackOfReplay(model).slice(0, -1) || "What it computes is under Variables"}`;
     const when = `${startNs > model.cursor ? "first runs" : "last ran"} at ${timeAt(model, startNs)}`;
-    const heading = row ? `${where}: ${items.length ? when : none}.` : "Click a line to see what it loaded and stored.";
+    const heading = row ? `${where}: ${items.length ? when : none}.` : "Click a line to see its values, or its number to set a breakpoint.";
     const cards = items.map((item) => new ValueCard(model, item));
     this.cards.replaceChildren(h("p", { class: "pl-muted" }, heading), ...cards.map((card) => card.node));
     void this.latest.run(async () => {

@@ -1,6 +1,7 @@
 /** Moves the cursor and the window: play, step, zoom, and Perfetto's keys. */
 import { h } from "../kit";
 import { button, icon } from "./controls";
+import { laneOptions } from "./lanes";
 import type { Model } from "./model";
 import { timeAt } from "./wording";
 
@@ -10,7 +11,7 @@ const PAN = 0.15;
 const SLIDER_STEPS = 1000;
 
 /** Goes to the next or last time at which the followed core, or a copy to or from it, changes state. */
-export function step(model: Model, direction: number): void {
+function step(model: Model, direction: number): void {
   const { cursor, lane } = model;
   const { dmas } = model.tables;
   let best = direction > 0 ? model.endNs : 0;
@@ -40,6 +41,8 @@ export function navigation(model: Model, pointerNs: () => number | null = () => 
     return pointerNs() ?? (cursor >= start && cursor <= end ? cursor : (start + end) / 2);
   };
   return {
+    ArrowLeft: () => step(model, -1),
+    ArrowRight: () => step(model, 1),
     w: () => model.zoom(1 / ZOOM, anchor()),
     s: () => model.zoom(ZOOM, anchor()),
     a: () => model.pan(-PAN * width()),
@@ -58,7 +61,7 @@ export class Transport {
     private readonly model: Model,
     zooms: boolean,
   ) {
-    const { lanes, data, endNs } = model;
+    const { lanes, endNs } = model;
     const time = h("span", { class: "time", title: "The cursor, in estimated time" });
     const slider = h("input", {
       type: "range",
@@ -72,15 +75,15 @@ export class Transport {
         "aria-label": "Core to follow",
         onchange: () => (model.selection = { kind: "core", lane: Number(core.value) }),
       },
-      lanes.map((lane) => h("option", { value: lane }, data.lanes[lane].name)),
+      laneOptions(model),
     );
     const keys = navigation(model);
     this.node = h(
       "div",
       { class: "transport" },
-      button("Step back (←)", icon("back"), () => step(model, -1)),
+      button("Step back (←)", icon("back"), keys.ArrowLeft),
       this.play,
-      button("Step forward (→)", icon("forward"), () => step(model, 1)),
+      button("Step forward (→)", icon("forward"), keys.ArrowRight),
       slider,
       time,
       lanes.length > 1 && h("label", { class: "pl-muted" }, "follow ", core),

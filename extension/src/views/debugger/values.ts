@@ -18,6 +18,16 @@ export interface Samples {
   lack: string;
 }
 
+export const WAITING = "Replaying… If the kernel is busy with a cell, this waits for it.";
+
+/** Why the run cannot be replayed here, or nothing if it can. */
+export function lackOfReplay({ host, data }: Model): string {
+  if (data.target !== "simulator") return "No values were simulated: use lab.simulate for them.";
+  return host.live && data.replays
+    ? ""
+    : "A saved run keeps only the values at its findings. Run it again for the rest, its variables and its witnesses.";
+}
+
 export class Values {
   /** A replay takes as long as the run, so none starts until someone has used the debugger. */
   private wanted = false;
@@ -50,13 +60,12 @@ export class Values {
   }
 
   async sample(picks: Pick[]): Promise<Samples> {
-    const { host, data } = this.model;
+    const { host } = this.model;
     const samples = this.stored(picks);
     const missing = [...picks.keys()].filter((n) => !samples[n]);
     if (!missing.length) return { samples, lack: "" };
-    if (data.target !== "simulator") return { samples, lack: "No values were simulated: use lab.simulate for them." };
-    if (!host.live || !data.replays)
-      return { samples, lack: "A saved run keeps only the values at its findings. Run it again for the rest." };
+    const lack = lackOfReplay(this.model);
+    if (lack) return { samples, lack };
     if (!this.wanted) return { samples, lack: "Click to replay the values." };
     try {
       const { arrays } = await host.ask({ picks: missing.map((n) => picks[n]) });
@@ -96,8 +105,14 @@ export class Latest {
   }
 }
 
+/** The fewest digits that tell a number from every other float32, or from every double if it is none. */
 export function numberText(value: number): string {
-  return Number.isInteger(value) && Math.abs(value) < 1e12 ? String(value) : String(Number(value.toPrecision(4)));
+  const isShortened = Math.fround(value) === value && !(Number.isInteger(value) && Math.abs(value) < 2 ** 53);
+  for (let digits = 1; isShortened && digits <= 9; digits++) {
+    const short = Number(value.toPrecision(digits));
+    if (Math.fround(short) === value) return String(short);
+  }
+  return String(value);
 }
 
 /** The least and greatest finite values, or null if there are none. */

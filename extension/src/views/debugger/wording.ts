@@ -2,6 +2,7 @@
 import { h, plural, sizeText, timeText } from "../kit";
 import { CREDIT, SIGNAL, type Data, type Item } from "./data";
 import type { Model } from "./model";
+import { rowsText, runsOf } from "./scattered";
 import { dmaLook } from "./tracks";
 
 export interface Description {
@@ -34,6 +35,11 @@ export function chipText({ topology }: Data, chip: number): string {
   return `(${coords.slice(0, topology.shape.length).join(", ")})${topology.slices > 1 ? ` of slice ${slice}` : ""}`;
 }
 
+/** As the mesh panel labels it. A chip that a route only passes through has just its coordinates. */
+export function deviceText(data: Data, chip: number): string {
+  return data.lanes.find((lane) => lane.chip === chip)?.device_name ?? `chip ${chipText(data, chip)}`;
+}
+
 /** A time with enough digits to tell it from one that is `stepNs` away. */
 export function instantText(timeNs: number, stepNs: number, unitOfNs = timeNs): string {
   const power = Math.min(3, Math.max(0, Math.floor(Math.log10(unitOfNs || 1) / 3)));
@@ -49,9 +55,9 @@ export function timeAt(model: Model, timeNs: number): string {
 function routeText({ data, tables: { dmas } }: Model, row: number): string {
   const [from, to] = [dmas.lane[row], dmas.peer[row]].map((lane) => data.lanes[lane].chip);
   if (from === to) return "within the chip";
-  if (dmas.route[row] < 0) return `DCN, ${chipText(data, from)} → ${chipText(data, to)}`;
+  if (dmas.route[row] < 0) return `DCN, ${deviceText(data, from)} → ${deviceText(data, to)}`;
   const links = data.routes[dmas.route[row]];
-  const stops = [from, ...links.map((link) => data.topology.links[link][1])].map((chip) => chipText(data, chip));
+  const stops = [from, ...links.map((link) => data.topology.links[link][1])].map((chip) => deviceText(data, chip));
   return `${plural(links.length, "hop")}: ${(stops.length > 5 ? [...stops.slice(0, 2), "…", stops.at(-1)] : stops).join(" → ")}`;
 }
 
@@ -78,11 +84,17 @@ function describeDma(model: Model, row: number): Description {
     (n) => data.semaphores[n]?.name ?? [],
   );
   const role = data.sites[dmas.site[row]].role;
+  const rows = (buffer: number, region: number) => {
+    const runs = runsOf(data, region);
+    return runs ? rowsText(runs, data.buffers[buffer].shape) : "";
+  };
   return {
     title: role && !remote ? `pipeline ${role}` : dmaLook(data, tables, row),
     facts: [
       ["from", end(dmas.source_buffer[row], dmas.source_region[row], dmas.lane[row])],
       ["to", end(dmas.target_buffer[row], dmas.target_region[row], dmas.peer[row])],
+      ["rows read", rows(dmas.source_buffer[row], dmas.source_region[row])],
+      ["rows written", rows(dmas.target_buffer[row], dmas.target_region[row])],
       ["size", sizeText(dmas.size_bytes[row])],
       ["route", remote ? routeText(model, row) : ""],
       ["signals", semaphores.join(", ")],
