@@ -11,7 +11,8 @@ from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import plain_value
 from pallas_lab.frontend.conversion.to_program import convert
-from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, Traced, equations, no_mesh, trace
+from pallas_lab.frontend.jaxprs import KERNEL_CALLS, equations
+from pallas_lab.frontend.tracing.tracer import Traced, no_mesh, trace
 from pallas_lab.primitives import mxu
 from pallas_lab.program.ir import Block, Var
 from pallas_lab.results.verification import Layout, Verification, compare_arrays

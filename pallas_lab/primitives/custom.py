@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.frontend.tracing.hidden_kernels import HAVE_RULES
 from pallas_lab.primitives import emitter
 from pallas_lab.program.ir import Block, Op
 
@@ -25,6 +26,7 @@ def register_primitive(primitive: Any, rule: Callable[..., Any]) -> None:
     if not isinstance(name, str) or not callable(rule):
         raise PallasLabError("register_primitive takes a JAX primitive, then a function.")
     REGISTERED[name] = rule
+    HAVE_RULES.add(name)
 
 
 def _apply(name: str, params: dict[str, Any], op: Op, *operands: Any) -> list[np.ndarray]:

@@ -10,7 +10,8 @@ from jax.sharding import AxisType, NamedSharding
 
 import pallas_lab as lab
 from pallas_lab.compiler import service
-from pallas_lab.frontend.tracing.tracer import equations, trace
+from pallas_lab.frontend.jaxprs import equations
+from pallas_lab.frontend.tracing.tracer import trace
 from tests.compiler.samples import (
     array,
     blocked,

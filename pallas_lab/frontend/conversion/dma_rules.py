@@ -8,8 +8,9 @@ import jax
 
 from pallas_lab.frontend.conversion.converter import Converter, UnsupportedError, rule
 from pallas_lab.frontend.conversion.ref_views import as_indirect, for_each_choice, operand, view_of
+from pallas_lab.frontend.jaxprs import KERNEL_CALLS
 from pallas_lab.frontend.tracing import sources
-from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, kernel_name
+from pallas_lab.frontend.tracing.tracer import kernel_name
 from pallas_lab.program.ir import CoreAxis, CoreKind, Var, View, constant
 
 

@@ -17,8 +17,9 @@ from pallas_lab.frontend.conversion.converter import (
     rule,
     variable,
 )
+from pallas_lab.frontend.export.kernel_probe import lowers_to_a_kernel
+from pallas_lab.frontend.jaxprs import calls_a_kernel
 from pallas_lab.frontend.private_jax import is_jaxs_own, jax_core, key_implementation
-from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, equations
 from pallas_lab.program.ir import Var
 
 _CHIP_KEYS = "pallas_tpu", "_pallas_internal_stateful"
@@ -63,9 +64,9 @@ def pure(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     primitive = equation.primitive
     if any(arg.space for arg in args):
         raise UnsupportedError(f"the primitive {primitive.name}, which takes a ref")
-    for inner in jax_core.jaxprs_in_params(equation.params):
-        if any(e.primitive.name in KERNEL_CALLS for e in equations(inner)):
-            raise UnsupportedError(f"a kernel inside the primitive {primitive.name}")
+    holds_a_kernel = any(map(calls_a_kernel, jax_core.jaxprs_in_params(equation.params)))
+    if holds_a_kernel or (at.kernel is None and lowers_to_a_kernel(equation, at.topology)):
+        raise UnsupportedError(f"a kernel inside the primitive {primitive.name}")
     # Each device computes alone, so the shardings in the parameters mean nothing to it.
     params = {
         k: None if k in ("sharding", "out_sharding") else v for k, v in equation.params.items()

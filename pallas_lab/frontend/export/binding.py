@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from pallas_lab.frontend.export.lowerable import make_lowerable, map_jaxprs
+from pallas_lab.frontend.export.lowerable import make_lowerable
+from pallas_lab.frontend.jaxprs import map_jaxprs
 from pallas_lab.frontend.private_jax import jax_core
 from pallas_lab.frontend.tracing.tracer import Traced
 from pallas_lab.topology import StandInDevice

@@ -4,8 +4,8 @@ import linecache
 from typing import Any
 
 from pallas_lab.frontend.export.lowerable import KernelCall, bodies_of
+from pallas_lab.frontend.jaxprs import equations
 from pallas_lab.frontend.tracing import sources
-from pallas_lab.frontend.tracing.tracer import equations
 from pallas_lab.program.ir import Frame, Kernel, Op, Program
 
 

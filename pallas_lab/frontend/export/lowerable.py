@@ -2,17 +2,16 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
+from pallas_lab.frontend.jaxprs import are_same, equations, map_inner, map_jaxprs
 from pallas_lab.frontend.private_jax import jax_core, pallas_core
 from pallas_lab.frontend.tracing import sources
-from pallas_lab.frontend.tracing.tracer import equations
 
 KERNEL_PRIMITIVES = ("pallas_call", "mpmd_map")
 # Outside a kernel these call the host, which an export cannot do. They have no results.
 _HOST_PRINTS = ("debug_print", "debug_callback")
-_CLOSED_JAXPR: Any = getattr(jax_core, "ClosedJaxpr", ())  # JAX 0.12 merged it into Jaxpr.
 
 
 class _Inline(jax_core.Primitive):
@@ -59,30 +58,6 @@ def make_lowerable(closed_jaxpr: Any) -> tuple[Any, list[KernelCall]]:
     return rewriter.program(closed_jaxpr, ()), rewriter.kernels
 
 
-def map_jaxprs(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`value` with `change` applied to the jaxprs in it; the same object if none changed."""
-    if isinstance(value, jax_core.Jaxpr):
-        return change(value)
-    if isinstance(value, _CLOSED_JAXPR):
-        inner = change(value.jaxpr)
-        return value if inner is value.jaxpr else value.replace(jaxpr=inner)
-    if type(value) in (tuple, list):
-        items = [map_jaxprs(item, change) for item in value]
-        return value if _same(items, value) else type(value)(items)
-    return value
-
-
-def _same(new: Any, old: Any) -> bool:
-    return len(new) == len(old) and all(a is b for a, b in zip(new, old, strict=True))
-
-
-def map_inner(equation: Any, change: Callable[[Any], Any]) -> Any:
-    """The equation with `change` applied to its jaxprs; the same object if none changed."""
-    params = {key: map_jaxprs(value, change) for key, value in equation.params.items()}
-    unchanged = _same(params.values(), equation.params.values())
-    return equation if unchanged else equation.replace(params=params)
-
-
 def _on_authors_lines(jaxpr: Any, fallback: Any, *, always: bool = False) -> Any:
     """Gives equations made inside JAX's helpers the traceback of the line that called them."""
     rewritten = []
@@ -99,7 +74,7 @@ def _on_authors_lines(jaxpr: Any, fallback: Any, *, always: bool = False) -> Any
             return _on_authors_lines(inner, traceback, always=shared)
 
         rewritten.append(map_inner(equation, change))
-    return jaxpr if _same(rewritten, jaxpr.eqns) else jaxpr.replace(eqns=rewritten)
+    return jaxpr if are_same(rewritten, jaxpr.eqns) else jaxpr.replace(eqns=rewritten)
 
 
 def _is_jax_function(jaxpr: Any) -> bool:
@@ -126,7 +101,7 @@ class _Rewriter:
                     rewritten.append(self._equation(equation, enclosing))
             self._done[id(jaxpr)] = (
                 jaxpr
-                if _same(rewritten, jaxpr.eqns)
+                if are_same(rewritten, jaxpr.eqns)
                 else jaxpr.replace(eqns=rewritten, effects=self._real(jaxpr.effects))
             )
         return self._done[id(jaxpr)]

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pallas_lab.frontend.export.lowerable import KERNEL_PRIMITIVES, map_inner, map_jaxprs
+from pallas_lab.frontend.export.lowerable import KERNEL_PRIMITIVES
 from pallas_lab.frontend.export.mlir_locations import frames_in
+from pallas_lab.frontend.jaxprs import map_equations, map_inner, map_jaxprs
 from pallas_lab.frontend.private_jax import jax_core, mosaic_lowering, pallas_core
 from pallas_lab.frontend.tracing import sources
 from pallas_lab.program.ir import Frame
@@ -79,7 +80,7 @@ def without(closed: Any, refusal: Refusal) -> Any:
 
     def change(equation: Any) -> Any:
         if equation.primitive.name not in KERNEL_PRIMITIVES:
-            return map_inner(equation, lambda inner: _with_each(inner, change))
+            return map_inner(equation, lambda inner: map_equations(inner, change))
         if equation.params["name"] != refusal.kernel:
             return equation
         if refusal.block is not None:
@@ -91,13 +92,7 @@ def without(closed: Any, refusal: Refusal) -> Any:
                 return changed
         return equation
 
-    return map_jaxprs(closed, lambda jaxpr: _with_each(jaxpr, change))
-
-
-def _with_each(jaxpr: Any, change: Any) -> Any:
-    changed = list(map(change, jaxpr.eqns))
-    is_same = all(new is old for new, old in zip(changed, jaxpr.eqns, strict=True))
-    return jaxpr if is_same else jaxpr.replace(eqns=changed)
+    return map_jaxprs(closed, lambda jaxpr: map_equations(jaxpr, change))
 
 
 def _with_whole_block(equation: Any, origin: str) -> Any:
@@ -122,7 +117,7 @@ class _Stubbing:
     primitive: str | None
 
     def jaxpr(self, jaxpr: Any) -> Any:
-        return _with_each(jaxpr, self._equation)
+        return map_equations(jaxpr, self._equation)
 
     def _equation(self, equation: Any) -> Any:
         name, types = equation.primitive.name, [var.aval for var in equation.outvars]

@@ -3,8 +3,8 @@
 from typing import Any
 
 from pallas_lab.frontend.conversion.converter import variable
+from pallas_lab.frontend.jaxprs import KERNEL_CALLS, calls_a_kernel
 from pallas_lab.frontend.private_jax import jax_core, state_types
-from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, equations
 
 # Stands for a whole jaxpr, which the simulator runs. It takes the jaxpr's constants first.
 together_p = jax_core.Primitive("simulated_together")
@@ -20,9 +20,7 @@ def _has_semaphore(variables: Any) -> bool:
 
 def _steers_a_kernel(equation: Any) -> bool:
     return equation.primitive.name in ("cond", "while") and any(
-        inner.primitive.name in KERNEL_CALLS
-        for jaxpr in jax_core.jaxprs_in_params(equation.params)
-        for inner in equations(jaxpr)
+        map(calls_a_kernel, jax_core.jaxprs_in_params(equation.params))
     )
 
 

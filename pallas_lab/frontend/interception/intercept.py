@@ -17,9 +17,11 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import is_key, variable
+from pallas_lab.frontend.export.kernel_probe import lowers_to_a_kernel
 from pallas_lab.frontend.interception.grouping import grouped, together_p
 from pallas_lab.frontend.interception.host_call import host_call
 from pallas_lab.frontend.interception.matmul_passes import in_passes
+from pallas_lab.frontend.jaxprs import map_equations
 from pallas_lab.frontend.patches import Patches
 from pallas_lab.frontend.private_jax import (
     Point,
@@ -30,6 +32,7 @@ from pallas_lab.frontend.private_jax import (
     source_info_util,
 )
 from pallas_lab.frontend.tracing.chip_identity import as_chip
+from pallas_lab.frontend.tracing.hidden_kernels import tpu_rule
 from pallas_lab.frontend.tracing.ref_names import noting_names
 from pallas_lab.frontend.tracing.tracer import (
     Traced,
@@ -176,13 +179,30 @@ def _manual_mesh(context: Any) -> Any:
     return context.mesh if getattr(context, "manual_axes", None) else None
 
 
+_by_rule_p = jax_core.Primitive("by_tpu_rule")
+_by_rule_p.multiple_results = True
+mlir.register_lowering(_by_rule_p, lambda ctx, *args, rule: rule(ctx, *args), cacheable=False)
+
+
+def _by_tpu_rule(topology: Topology, equation: Any) -> Any:
+    """A library's primitive may call a kernel on a TPU, and do without it on the CPU."""
+    if (rule := tpu_rule(equation.primitive)) is None:
+        return equation
+    with _outside_tracing(), not_intercepted():
+        if not lowers_to_a_kernel(equation, topology):
+            return equation
+    params = {"rule": functools.partial(rule, **equation.params)}
+    return equation.replace(primitive=_by_rule_p, params=params)
+
+
 @_patches.wraps("jaxpr lowering")
 def _lower_jaxpr(
-    _: _Block, lower: Callable[..., Any], ctx: Any, jaxpr: Any, *args: Any, **more: Any
+    block: _Block, lower: Callable[..., Any], ctx: Any, jaxpr: Any, *args: Any, **more: Any
 ) -> Any:
     mesh = _manual_mesh(ctx.axis_context)
     manual = mesh is not None and set(ctx.axis_context.manual_axes) == set(mesh.axis_names)
     if "cpu" in ctx.platforms:
+        jaxpr = map_equations(jaxpr, functools.partial(_by_tpu_rule, block.topology))
         jaxpr = grouped(jaxpr, manual and mesh.size > 1)
         jaxpr = in_passes(jaxpr)
     return lower(ctx, jaxpr, *args, **more)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.pallas import tpu as pltpu
 
+from pallas_lab.frontend.jaxprs import map_equations
 from pallas_lab.frontend.private_jax import jax_core, mlir
 
 _MOST_PASSES = 16  # Each is compiled by itself.
@@ -49,6 +50,4 @@ def _rewritten(equation: Any, depth: int) -> Any:
 
 def in_passes(jaxpr: Any) -> Any:
     depth = pltpu.get_tpu_info().mxu_column_size
-    equations = [_rewritten(equation, depth) for equation in jaxpr.eqns]
-    same = all(map(operator.is_, equations, jaxpr.eqns))
-    return jaxpr if same else jaxpr.replace(eqns=equations)
+    return map_equations(jaxpr, lambda equation: _rewritten(equation, depth))

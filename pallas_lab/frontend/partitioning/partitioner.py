@@ -16,11 +16,11 @@ import numpy as np
 from jax.sharding import AbstractMesh
 
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.export.lowerable import map_inner
+from pallas_lab.frontend.jaxprs import KERNEL_CALLS, map_inner
 from pallas_lab.frontend.partitioning import propagation
 from pallas_lab.frontend.private_jax import jax_core, xla_client
 from pallas_lab.frontend.tracing import sources
-from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, Traced
+from pallas_lab.frontend.tracing.tracer import Traced
 from pallas_lab.program.ir import Frame
 
 MOST_DEVICES = 2048

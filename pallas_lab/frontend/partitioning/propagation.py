@@ -13,7 +13,7 @@ import jax
 from jax.sharding import NamedSharding, Sharding
 
 from pallas_lab.frontend.export.cpu_backend import chips_left_alone
-from pallas_lab.frontend.export.lowerable import map_jaxprs
+from pallas_lab.frontend.jaxprs import KERNEL_CALLS, equations, map_jaxprs
 from pallas_lab.frontend.private_jax import (
     hlo,
     ir,
@@ -23,7 +23,7 @@ from pallas_lab.frontend.private_jax import (
     passmanager,
     sharding_impls,
 )
-from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, Traced, equations, tracing_context
+from pallas_lab.frontend.tracing.tracer import Traced, tracing_context
 
 # These hold a jaxpr that combines scalars, not one that runs in the program.
 REDUCERS = ("reduce", "reduce_window", "scatter", "scatter-add", "scatter-mul", "scatter-sub")

@@ -8,11 +8,11 @@ import jax
 from jax.experimental.layout import Format, Layout
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, Sharding
 
-from pallas_lab.frontend.export.lowerable import map_jaxprs
+from pallas_lab.frontend.jaxprs import KERNEL_CALLS, equations, map_jaxprs
 from pallas_lab.frontend.partitioning import propagation
 from pallas_lab.frontend.private_jax import jax_core
 from pallas_lab.frontend.tracing import sources
-from pallas_lab.frontend.tracing.tracer import KERNEL_CALLS, Traced, equations
+from pallas_lab.frontend.tracing.tracer import Traced
 
 _CALLS = ("jit", "custom_jvp_call", "custom_vjp_call", "closed_call", "remat2", "checkpoint")
 _NAMES = {"sharding_constraint": "with_sharding_constraint"}

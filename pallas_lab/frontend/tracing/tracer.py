@@ -15,15 +15,16 @@ import numpy as np
 from jax.sharding import AbstractDevice, AbstractMesh, Mesh
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.frontend.jaxprs import KERNEL_CALLS, equations
 from pallas_lab.frontend.private_jax import jax_config, jax_core, jax_mesh, xla_client
 from pallas_lab.frontend.tracing import sparsecore_info  # noqa: F401  (its patch)
 from pallas_lab.frontend.tracing.chip_identity import as_chip
 from pallas_lab.frontend.tracing.content import Content, content_of
+from pallas_lab.frontend.tracing.hidden_kernels import with_kernels_revealed
 from pallas_lab.frontend.tracing.jit_options import collected_options
 from pallas_lab.frontend.tracing.ref_names import noting_names
 from pallas_lab.topology import Topology, resolve
 
-KERNEL_CALLS = ("pallas_call", "mpmd_map", "core_map")
 _traces = cachetools.LRUCache[Hashable, tuple[Content, "Traced"]](32)
 _changing_traces = threading.Lock()
 # Part of the key of every JAX cache: a new value makes JAX trace the author's functions again.
@@ -61,14 +62,6 @@ class Traced:
     def value_settings(self) -> contextlib.AbstractContextManager[Any]:
         """Those under which it was traced, for running it later or in another thread."""
         return jax.enable_x64(self.x64)
-
-
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """Every equation at any depth."""
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in jax_core.jaxprs_in_params(equation.params):
-            yield from equations(inner)
 
 
 def _chip_only(topology: Topology) -> AbstractMesh:
@@ -231,6 +224,7 @@ def _make_jaxpr(
         collected_options() as options,
     ):
         closed, shapes = jax.make_jaxpr(lambda *values: fn(*values), return_shape=True)(*args)
+        closed = with_kernels_revealed(closed)
     return closed, jax.tree.structure(shapes), options
 
 
