@@ -46,7 +46,9 @@ def main() -> int:
     slowest = 0.0
     for name, share, direction in (("first", 0, 1), ("middle", 0.5, -1), ("last", 0.97, -1)):
         began = time.perf_counter()
-        stop = view.answer({"go": {"how": "stay", "lane": 0, "time_ns": share * end_ns}}).data["stop"]
+        stop = view.answer({"go": {"how": "stay", "lane": 0, "time_ns": share * end_ns}}).data[
+            "stop"
+        ]
         seconds = [time.perf_counter() - began]
         for _ in range(STEPS):
             began = time.perf_counter()

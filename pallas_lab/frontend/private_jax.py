@@ -75,7 +75,7 @@ NAMES = {
     "pipeline": "BufferedRef.copy_in BufferedRef.copy_out "
     "Scheduler.finalize|Scheduler.finalize_step _emit_pipeline_lowering_rule "
     "_pipeline_body_lowering_rule _transform_ref jaxpr_subcomp",
-    "pjit": "jit_p",
+    "pjit": "_infer_params jit_p",
     "pxla": "ExecuteReplicated",
     "sc_core": "Indices get_sparse_core_info",
     "sc_primitives": "all_reduce_ffs_p all_reduce_population_count_p barrier_p fetch_and_add_p "
@@ -144,6 +144,7 @@ PATCH_POINTS: dict[str, list[Point]] = {
     "SparseCore info": [Point(module, "get_sparse_core_info") for module in (sc_core, tpu_sc)],
     # While tracing.
     "use of a ref": [Point(primitive, "bind") for primitive in _USE_REFS],
+    "jit trace": [Point(pjit, "_infer_params")],
     "nested jit": [Point(partial_eval.custom_staging_rules, pjit.jit_p)],
     # While lowering for a TPU.
     "mosaic lowering cache": [

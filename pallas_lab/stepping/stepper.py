@@ -105,7 +105,9 @@ class Stepper:
         for stop in self._stops(at.core, at.time + direction, direction):
             point = self.point(stop)
             is_same_line = how == "over" and point.kind == "resume" and point.depth == depth
-            if (point.depth <= deepest and not is_same_line) or (how == "out" and point.kind == "end"):
+            if (point.depth <= deepest and not is_same_line) or (
+                how == "out" and point.kind == "end"
+            ):
                 return stop
         return None
 

@@ -14,7 +14,7 @@ from jax.interpreters import mlir
 import pallas_lab as lab
 from pallas_lab.examples.known_verdicts import ROWS, awaited_copy
 from pallas_lab.frontend.tracing.tracer import trace
-from tests.building import TILE, kinds, outputs
+from tests.building import TILE, built, case_names, kinds, outputs
 
 ONES = np.ones((8, 128), np.float32)
 
@@ -87,6 +87,32 @@ def test_later_stages_are_shared_only_by_equal_programs():
     for scale in (0.0, 0.0, -0.0):  # noqa: B007
         derived.append(trace(fn, [ONES]).derived)
     assert derived[0] is derived[1] is not derived[2]
+
+
+@pytest.mark.parametrize("name", [*case_names("speed"), "sparsecore/sc_shared_scatter_add"])
+def test_an_unchanged_kernel_shares_its_later_stages(name):
+    fn, args, topology = built(name)
+    assert trace(fn, args, topology).derived is trace(fn, args, topology).derived
+
+
+def test_a_scope_that_closes_over_another_ref():
+    def kernel(x, y, out):
+        chosen = (x, y)[which]
+        pl.run_scoped(lambda: out.__setitem__(..., chosen[...]))
+
+    for which in (0, 1):
+        assert (outputs(pl.pallas_call(kernel, TILE), 0 * ONES, ONES) == which).all()
+
+
+def test_a_function_that_jax_numpy_calls_is_traced_again():
+    def fn(x):
+        return jax.numpy.piecewise(x, [x > 0], [scaled])
+
+    def scaled(x):
+        return x * scale
+
+    for scale in (2, 3):
+        assert (outputs(fn, ONES) == scale).all()
 
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit], ids=["plain", "jitted"])

@@ -125,9 +125,18 @@ def test_stepping_a_witness_and_the_notebook_around_them(jupyter, page):
     view.get_by_label("Step forward").focus()
     page.keyboard.press("ArrowRight")
     expect(view.locator(".time")).not_to_have_text(time)
-    print("ACTIVE", page.evaluate("document.activeElement.outerHTML.slice(0,200)"), page.locator(".jp-Cell").count()) # DEBUG
+    print(
+        "ACTIVE",
+        page.evaluate("document.activeElement.outerHTML.slice(0,200)"),
+        page.locator(".jp-Cell").count(),
+    )  # DEBUG
     page.keyboard.press("x")  # To the notebook, that would cut the cell.
-    page.wait_for_timeout(500); print("AFTER X", page.evaluate("document.activeElement.outerHTML.slice(0,200)"), page.locator(".jp-Cell").count()) # DEBUG
+    page.wait_for_timeout(500)
+    print(
+        "AFTER X",
+        page.evaluate("document.activeElement.outerHTML.slice(0,200)"),
+        page.locator(".jp-Cell").count(),
+    )  # DEBUG
     page.keyboard.press("Control+s")
     wait_until(lambda: "pallas-lab.view" in notebook.path.read_text(), "the notebook to be saved")
     expect(page.locator(".jp-Cell")).to_have_count(3)

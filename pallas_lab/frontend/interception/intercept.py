@@ -32,11 +32,11 @@ from pallas_lab.frontend.private_jax import (
     source_info_util,
 )
 from pallas_lab.frontend.tracing.chip_identity import as_chip
+from pallas_lab.frontend.tracing.editions import fresh_caches
 from pallas_lab.frontend.tracing.hidden_kernels import tpu_rule
 from pallas_lab.frontend.tracing.ref_names import noting_names
 from pallas_lab.frontend.tracing.tracer import (
     Traced,
-    fresh_caches,
     no_mesh,
     trace,
 )

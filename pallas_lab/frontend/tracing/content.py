@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pallas_lab.frontend.private_jax import is_jaxs_own, jax_core
+from pallas_lab.frontend.private_jax import is_jaxs_own, jax_core, partial_eval
 from pallas_lab.frontend.tracing import ref_names, sources
 
 _VALUES = (
@@ -82,6 +82,11 @@ class _Walk:
             self._each([getattr(value, field.name) for field in dataclasses.fields(value)])
         elif type(value).__name__ == "FlatTree":
             self._each([value.tree, list(value.vals)])
+        elif type(value).__module__.endswith(".flattree"):  # JAX 0.12 has a class for each node.
+            self.value(vars(value))
+        elif isinstance(value, partial_eval.DynamicJaxprTracer):
+            # In JAX 0.12 an inner jaxpr keeps what it closed over, which it also gets as operands.
+            self.key.append(value.aval)
         elif type(value).__name__ not in _PLACEHOLDERS:
             raise _NoKeyError(type(value))
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from pallas_lab.frontend.private_jax import jax_config, jax_core, jax_mesh, xla_
 from pallas_lab.frontend.tracing import sparsecore_info  # noqa: F401  (its patch)
 from pallas_lab.frontend.tracing.chip_identity import as_chip
 from pallas_lab.frontend.tracing.content import Content, content_of
+from pallas_lab.frontend.tracing.editions import tracing_afresh
 from pallas_lab.frontend.tracing.hidden_kernels import with_kernels_revealed
 from pallas_lab.frontend.tracing.jit_options import collected_options
 from pallas_lab.frontend.tracing.ref_names import noting_names
@@ -27,9 +27,6 @@ from pallas_lab.topology import Topology, resolve
 
 _traces = cachetools.LRUCache[Hashable, tuple[Content, "Traced"]](32)
 _changing_traces = threading.Lock()
-# Part of the key of every JAX cache: a new value makes JAX trace the author's functions again.
-_edition = jax.make_user_context(default_value=0)
-_editions = itertools.count(1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,11 +110,6 @@ def on_host() -> Iterator[None]:
         usual_rules(),
     ):
         yield
-
-
-def fresh_caches() -> contextlib.AbstractContextManager[Any]:
-    """Inside, JAX reuses nothing that it traced or compiled outside, nor the other way round."""
-    return _edition(next(_editions))
 
 
 @contextlib.contextmanager
@@ -219,7 +211,7 @@ def _make_jaxpr(
 ) -> tuple[Any, Any, dict[str, Any]]:
     with (
         tracing_context(topology, mesh),
-        fresh_caches(),
+        tracing_afresh(),
         noting_names(),
         collected_options() as options,
     ):

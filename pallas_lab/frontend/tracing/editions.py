@@ -1,0 +1,55 @@
+"""Makes JAX trace the author's functions again, while it keeps its traces of `jax.numpy`."""
+
+import contextlib
+import itertools
+import os
+import types
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import jax
+
+from pallas_lab.frontend.patches import Patches
+from pallas_lab.frontend.private_jax import source_info_util
+from pallas_lab.frontend.tracing.content import settings
+
+# Else JAX would give the wrapper below as the line of every operation that it passes on.
+source_info_util.register_exclusion(__file__)
+
+_NUMPY = os.path.join(os.path.dirname(jax.__file__), "_src", "numpy", "")
+_PLAIN = (jax.core.Tracer, int, float, str, type(None))
+# Part of the key of every JAX cache.
+_edition = jax.make_user_context(default_value=0)
+_editions = itertools.count(1)
+_patches = Patches[Hashable]()
+
+
+def fresh_caches() -> contextlib.AbstractContextManager[Any]:
+    """Inside, JAX reuses nothing that it traced or compiled outside, nor the other way round."""
+    return _edition(next(_editions))
+
+
+def _cannot_reach_the_author(function: Any, arguments: tuple[Any, ...]) -> bool:
+    return (
+        isinstance(function, types.FunctionType)
+        and function.__code__.co_filename.startswith(_NUMPY)
+        and function.__closure__ is None
+        and all(isinstance(argument, _PLAIN) for argument in arguments)
+    )
+
+
+@_patches.wraps("jit trace")
+def _trace(
+    flags: Hashable, trace: Callable[..., Any], function: Any, info: Any, args: Any, options: Any
+) -> Any:
+    if not _cannot_reach_the_author(function, (*args, *options.values())):
+        return trace(function, info, args, options)
+    with _edition(flags):
+        return trace(function, info, args, options)
+
+
+@contextlib.contextmanager
+def tracing_afresh() -> Iterator[None]:
+    """Like `fresh_caches`, but `a + b` and its like, a third of a kernel's trace, are reused."""
+    with fresh_caches(), _patches.applied(settings()):
+        yield
