@@ -1,5 +1,6 @@
 """The exceptions that Pallas Lab raises."""
 
+import functools
 import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,7 +24,13 @@ class KernelError(PallasLabError):
         self.result = result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.findings,)
+        return KernelError, (self.findings,)
+
+    @staticmethod
+    @functools.cache
+    def also(kind: type[Exception]) -> type["KernelError"]:
+        """For a kernel that Pallas refuses, so that code which expects its exception catches it."""
+        return type("KernelError", (KernelError, kind), {"__module__": __name__})
 
 
 class Crash(NamedTuple):

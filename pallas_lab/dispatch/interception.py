@@ -25,6 +25,7 @@ from pallas_lab.simulator.conditions import Conditions, Limits, Mode
 from pallas_lab.topology import Topology, resolve
 
 _REJECTIONS = "lint's warnings"
+_RAISED = {kind.__name__: kind for kind in (NotImplementedError, ValueError, TypeError)}
 
 
 def _outputs_with(garbage: str, traced: Traced, options: Options) -> Any:
@@ -41,6 +42,17 @@ def _bytes(arrays: Any) -> list[bytes]:
 
 def _is_garbage(finding: Finding) -> bool:
     return finding.kind == "uninitialized-read"
+
+
+def _failure(errors: list[Finding], run: Run) -> KernelError:
+    """A chip would never have run a kernel that Pallas refuses, so that is said first."""
+    refusals = [f for f in run.findings if f.details.get("raises") in _RAISED and not f.allowed]
+    if not refusals:
+        return KernelError(errors, run)
+    error = KernelError.also(_RAISED[refusals[0].details["raises"]])(errors, run)
+    said = [refusals[0], *(finding for finding in errors if finding is not refusals[0])]
+    error.args = ("\n\n".join(map(str, said)),)
+    return error
 
 
 class _Session:
@@ -116,7 +128,7 @@ class _Session:
             self._review(run)  # type: ignore[misc]
         for run in runs:
             if errors := [f for f in run.findings if f.fails and not self._allows(f)]:
-                raise KernelError(errors, run)
+                raise _failure(errors, run)
             if run.outputs is None and not crashes:
                 warnings.warn(
                     f"{run.name} did not finish ({run.findings[0].kind}), so its outputs are NaNs "

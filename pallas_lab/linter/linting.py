@@ -86,4 +86,5 @@ def from_refusal(refusal: Refusal, sites: Sequence[KernelSite], topology: Topolo
     brief = re.split(r" ?Block spec for ", words)[0]
     where = places_in(site, frames, refusal.primitive)
     speaker = "Pallas" if site else "JAX"
-    return quoting(headline_of(brief), words, speaker, hint if site else "", where, site, brief)
+    finding = quoting(headline_of(brief), words, speaker, hint if site else "", where, site, brief)
+    return dataclasses.replace(finding, details={**finding.details, "raises": refusal.error_type})

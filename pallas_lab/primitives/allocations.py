@@ -12,14 +12,14 @@ from pallas_lab.record.run_record import Touch
 from pallas_lab.simulator.buffers import Buffer
 from pallas_lab.simulator.conditions import Value
 from pallas_lab.simulator.core import Core
-from pallas_lab.simulator.kernel_calls import in_flight
+from pallas_lab.simulator.kernel_calls import in_flight, take_over
 from pallas_lab.simulator.output_blocks import end_pipeline
 
 
 def allocate(core: Core, site: int, var: Var, start: Value) -> Buffer:
     """A new ref. One that starts from an array in flight is that array's memory."""
     if known := in_flight(core, start):
-        return known
+        return take_over(core, known)
     call = core.device.call
     key = call, core.occurrence(site)
     scope = Scope.DEVICE if call is None and not var.semaphore else Scope.CORE

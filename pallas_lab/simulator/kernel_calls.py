@@ -57,6 +57,16 @@ def in_flight(core: Core, value: Value) -> Buffer | None:
     return core.world.memory.in_flight.get((core.number, id(value)))
 
 
+def take_over(core: Core, buffer: Buffer) -> Buffer:
+    """A buffer in flight is about to be written. The values made of it must not change."""
+    if buffer.data is not None:
+        known = core.world.memory.in_flight
+        known.pop((core.number, id(buffer.data)), None)
+        buffer.data = buffer.data.copy()
+        known[core.number, id(buffer.data)] = buffer
+    return buffer
+
+
 def _arrays(core: Core, code: KernelCode, values: Sequence[Value], several: bool) -> list[Buffer]:
     """The device's buffer behind each operand."""
     kernel, call = code.kernel, core.device.call
@@ -74,7 +84,7 @@ def _arrays(core: Core, code: KernelCode, values: Sequence[Value], several: bool
         elif operand.is_output:
             buffer = core.buffer(key, var, scope)
         elif known and (operand.array.space or kernel.passes_semaphores or not private):
-            buffer = known
+            buffer = take_over(core, known) if private and not operand.array.space else known
         else:
             if known:  # XLA copies it.
                 core.load(code.operand_sites[n][0], known, known.whole)

@@ -223,3 +223,14 @@ def test_a_tiled_matmul_rounds_as_xlas_does():
         assert "split" not in str(jax.make_jaxpr(jnp.dot)(a, b))
         assert jax.jit(jnp.dot).lower(a, b).as_text().count("stablehlo.dot_general") == 4
         np.testing.assert_allclose(got, jnp.dot(a, b), atol=3e-5)
+
+
+def test_a_failing_kernel_that_pallas_refuses_raises_its_exception_too():
+    def kernel(x, out):
+        out[:4] = x[:4].sort()
+
+    refused = pytest.raises(NotImplementedError, match=r"(?s)compile-error.*sort.*uninitialized")
+    with refused as caught, lab.simulating():
+        pl.pallas_call(kernel, TILE)(X)
+    assert isinstance(caught.value, lab.KernelError)
+    assert kinds(caught.value) == ["uninitialized-read"]

@@ -165,3 +165,27 @@ def test_a_suites_strict_settings_do_not_reach_the_simulator(run):
     x = np.full((8, 128), 3, np.float32)
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         np.testing.assert_array_equal(run(pl.pallas_call(kernel, TILE), x), x)
+
+
+@pytest.mark.parametrize("through_a_ref", [False, True])
+def test_a_value_keeps_its_contents_when_a_later_kernel_takes_its_memory(run, through_a_ref):
+    def overwrite(row, x, y, done):
+        def kernel(x, y, done, *_):
+            pltpu.async_copy(x.at[row], y, done).wait()
+
+        if not through_a_ref:
+            specs = {"in_specs": [HBM, HBM, SEMAPHORE], "out_specs": HBM}
+            return pl.pallas_call(kernel, TILE, input_output_aliases={1: 0}, **specs)(x, y, done)
+        refs = jax.new_ref(x), jax.new_ref(y), jax.new_ref(done, memory_space=pltpu.SEMAPHORE)
+        one_core = getattr(pltpu, "create_tensorcore_mesh", None) or pltpu.TensorCoreMesh
+        pl.kernel(lambda: kernel(*refs), mesh=one_core(axis_name="core", num_cores=1))()
+        return jax.freeze(refs[1])
+
+    def fn(x):
+        done = pl.pallas_call(lambda _: None, DMA(()), out_specs=SEMAPHORE)()
+        first = overwrite(0, x, x[2], done)
+        return first, first.T, overwrite(1, x, first, done)
+
+    x = normal(3, 8, 128)
+    for found, expected in zip(run(fn, x), (x[0], x[0].T, x[1]), strict=True):
+        np.testing.assert_array_equal(found, expected)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas import tpu_sc as plsc
 
 import pallas_lab as lab
-from tests.building import DMA, REGULAR, built, counting, needs, shaped
+from tests.building import DMA, REGULAR, built, counting, needs, outputs, shaped
 
 OPTIONS = pltpu.CompilerParams(use_tc_tiling_on_sc=False, needs_layout_passes=False)
 X = np.int32([5, -3, 5, 9, -3, 5, 0, 7])
@@ -184,3 +185,43 @@ assert plsc.ScalarSubcoreMesh(axis_name="c").size == 4
 """
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_ref_that_names_no_memory_space_is_in_hbm():
+    def fn(x):
+        source, target = jax.new_ref(x), jax.new_ref(-x)
+        mesh = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=1)
+        pl.kernel(lambda: pltpu.sync_copy(source, target), mesh=mesh)()
+        return jax.freeze(target)
+
+    assert lab.lint(fn, X, topology="v6e:1x1").findings == []
+    np.testing.assert_array_equal(outputs(fn, X, topology="v6e:1x1"), X)
+
+
+@pytest.mark.parametrize("awaited_first", [True, False])
+def test_a_subcore_prefetches_into_the_tensorcores_vmem(awaited_first):
+    def send(x, block, arrived, sent):
+        pltpu.async_remote_copy(x, block, sent, arrived, device_id={"tc": 0}).wait_send()
+
+    def use(x, block, arrived):
+        copy = pltpu.make_async_copy(x, block, arrived)
+        if awaited_first:
+            copy.wait()
+        block[...] += 1
+        if not awaited_first:
+            copy.wait()
+
+    def fn(x):
+        tensor = getattr(pltpu, "create_tensorcore_mesh", None) or pltpu.TensorCoreMesh
+        tensor, x = tensor(axis_name="tc", num_cores=1), jax.new_ref(x)
+        scalar = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=1)
+        results = pltpu.VMEM(x.shape, x.dtype) @ tensor, DMA(()) @ tensor
+        block, arrived = pl.kernel(send, results, mesh=scalar, scratch_types=[DMA(())])(x)
+        block = jax.new_ref(block, memory_space=pltpu.VMEM @ tensor)
+        arrived = jax.new_ref(arrived, memory_space=pltpu.SEMAPHORE @ tensor)
+        pl.kernel(use, mesh=tensor)(x, block, arrived)
+        return jax.freeze(block)
+
+    run = lab.simulate(fn, x := counting(8, 128), topology="v6e:1x1")
+    assert set(verdict(run)) == (set() if awaited_first else {("race", "error")})
+    assert not awaited_first or (run.outputs == x + 1).all()

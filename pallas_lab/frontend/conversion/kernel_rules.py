@@ -212,6 +212,12 @@ def _pallas_call(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]
     return _add(at, equation, kernel, jaxpr)
 
 
+def _owners(jaxpr: Any) -> list[Any]:
+    """The meshes that own a body's refs. They can be addressed, though they may have no body."""
+    spaces = (getattr(var.aval, "memory_space", None) for var in (*jaxpr.constvars, *jaxpr.invars))
+    return [space.mesh for space in spaces if getattr(space, "mesh", None) is not None]
+
+
 def _scope(mesh: Any, meshes: Sequence[Any], position: Sequence[Var], options: Any) -> KernelScope:
     core_axes: dict[Any, CoreAxis] = {}
     for each in meshes:
@@ -240,6 +246,9 @@ def _on_cores(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     refs = [
         var if var.space else dataclasses.replace(_inside(var), space="smem") for var in binders
     ]
+    for ref, var in zip(refs[: len(args)], [*jaxprs[0].constvars, *jaxprs[0].invars], strict=False):
+        if ref.space == "vmem" and var.aval.memory_space is None:
+            ref.space = "hbm"  # A `jax.new_ref` that names no memory space.
     arrays = [*args, *at.results(equation)]
     aliases = {len(args) + out: n for n, out in params.get("input_output_aliases", {}).items()}
     operands = tuple(
@@ -250,7 +259,7 @@ def _on_cores(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     for mesh, jaxpr in zip(meshes, jaxprs, strict=True):
         position = tuple(Var((), constant(0).dtype) for _ in mesh.shape)
         body = Body(core_kind(mesh), Block(list(refs)), _mesh_shape(at, mesh), position)
-        scope = _scope(mesh, meshes, position, options)
+        scope = _scope(mesh, [*_owners(jaxpr), *meshes], position, options)
         inside = dataclasses.replace(at, block=body.block, kernel=scope, scopes=())
         if body.kind is CoreKind.VECTOR and sparsecore_rules.HAS_PUSH_STREAMS:
             scope.streams = Var((), None, "semaphore", "dma", "the subcore's streams")
