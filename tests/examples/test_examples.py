@@ -86,9 +86,18 @@ def test_double_buffered_applies_its_function_to_every_block(steps):
     np.testing.assert_array_equal(simulated(fn, x), 2 * x + 1)
 
 
+@pytest.mark.parametrize(("topology", "count"), [("v5p", 1), ("v6e", 1000), ("tpu7x", 1536)])
+def test_embedding_lookup_matches_numpy_and_passes_lint(topology, count):
+    table = np.arange(200 * 128, dtype=np.float32).reshape(200, 128)
+    ids = np.random.default_rng(0).integers(0, 200, count, np.int32)
+    outputs = simulated(examples.embedding_lookup, table, ids, topology=topology)
+    np.testing.assert_array_equal(outputs, table[ids])
+    assert lab.lint(examples.embedding_lookup, table, ids, topology=topology).findings == []
+
+
 @pytest.mark.libtpu
 @pytest.mark.parametrize(("topology", "dtype"), [("v5e", jnp.bfloat16), ("v5p", np.float32)])
-def test_the_tpu_compiler_accepts_every_example(topology, dtype):
+def test_the_tpu_compiler_accepts_every_tensorcore_example(topology, dtype):
     def everything(x, w, axis_name):
         for name in COLLECTIVES:
             x = getattr(examples, name)(x, axis_name)
@@ -98,7 +107,7 @@ def test_the_tpu_compiler_accepts_every_example(topology, dtype):
     fn = on_ring(everything, 4, (P("x"), P()), topology=topology)
     shapes = (jax.ShapeDtypeStruct(shape, dtype) for shape in [(128, 256), (256, 256)])
     report = lab.compile(fn, *shapes).raise_on_error()
-    assert len(report.kernels) == len(examples.__all__)
+    assert len(report.kernels) == len(set(examples.__all__) - {"embedding_lookup"})
 
 
 GOOD = np.zeros((128, 128), np.float32)
@@ -121,6 +130,9 @@ GOOD = np.zeros((128, 128), np.float32)
         ),
         (functools.partial(examples.double_buffered, abs, rows=0), (GOOD,), "rows must be"),
         (functools.partial(examples.all_gather, axis_name="x"), (GOOD,), "inside jax.shard_map"),
+        (examples.embedding_lookup, (GOOD, GOOD[0]), "ids must be an int32 vector"),
+        (examples.embedding_lookup, (GOOD.astype(jnp.bfloat16), np.int32([0])), "32-bit"),
+        (examples.embedding_lookup, (GOOD, np.int32([0])), "no SparseCore"),
         (on_ring(examples.reduce_scatter, 8), (GOOD,), "multiple of 64 rows"),
     ],
 )

@@ -125,18 +125,7 @@ def test_stepping_a_witness_and_the_notebook_around_them(jupyter, page):
     view.get_by_label("Step forward").focus()
     page.keyboard.press("ArrowRight")
     expect(view.locator(".time")).not_to_have_text(time)
-    print(
-        "ACTIVE",
-        page.evaluate("document.activeElement.outerHTML.slice(0,200)"),
-        page.locator(".jp-Cell").count(),
-    )  # DEBUG
     page.keyboard.press("x")  # To the notebook, that would cut the cell.
-    page.wait_for_timeout(500)
-    print(
-        "AFTER X",
-        page.evaluate("document.activeElement.outerHTML.slice(0,200)"),
-        page.locator(".jp-Cell").count(),
-    )  # DEBUG
     page.keyboard.press("Control+s")
     wait_until(lambda: "pallas-lab.view" in notebook.path.read_text(), "the notebook to be saved")
     expect(page.locator(".jp-Cell")).to_have_count(3)
@@ -168,3 +157,33 @@ def test_stepping_a_witness_and_the_notebook_around_them(jupyter, page):
     expect(opened.locator(".cards")).to_contain_text("keeps only the values at its findings")
     (jupyter.root / "other.plrun").replace(jupyter.root / "again.plrun")
     expect(opened.locator("header")).to_contain_text("3 errors")
+
+
+LOOKUP = """\
+table = np.arange(200 * 128, dtype=np.float32).reshape(200, 128)
+ids = np.arange(256, dtype=np.int32) * 7 % 200
+lab.simulate(lab.examples.embedding_lookup, table, ids, topology="v6e")"""
+
+
+def test_subcores_open_under_their_sparsecore_and_step(jupyter, page):
+    page.set_viewport_size({"width": 1400, "height": 1400})
+    notebook = jupyter.open(page, [IMPORTS, LOOKUP])
+    notebook.run()
+    view = notebook.view(1, live=True)
+    schedule = view.locator("[data-panel=schedule]")
+    groups = schedule.locator("button.name", has_text="SparseCore")
+    expect(groups).to_have_text(["SparseCore 0", "SparseCore 1"])
+    expect(schedule.locator(".name.within")).to_have_count(0)
+    photograph(notebook, view, "collapsed")
+    groups.nth(1).click()
+    expect(schedule.locator(".name.within").first).to_have_text("subcore 0")
+
+    view.get_by_label("Core to follow").select_option(label="SparseCore 1 subcore 2")
+    view.get_by_label("Run back to a breakpoint").focus()
+    view.locator(".row", has_text="gather(i).wait()").locator(".gutter").click()
+    view.get_by_label("Run to a breakpoint").click()
+    expect(view.locator(".where")).to_have_text("SparseCore 1 subcore 2")
+    expect(variable(view, "first").locator(".held")).to_have_text("144")
+    variable(view, "own_ids").click()
+    expect(view.locator(".value-table .about b")).to_have_text(f"own_ids[0] = {144 * 7 % 200}")
+    photograph(notebook, view, "subcores")

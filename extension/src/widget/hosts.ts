@@ -3,6 +3,7 @@ import { h, onTheme, type Mount, type Payload } from "../views/kit";
 import { decode, fromBase64 } from "../views/kit/payload";
 import { isDark } from "../views/kit/theme";
 import { modelLink, type Model } from "./anywidget";
+import { shareKeys } from "./keys";
 import type { Link, Saved } from "./link";
 import { Session } from "./session";
 
@@ -33,8 +34,8 @@ export function hosts(kind: string, mount: Mount, css: string) {
       drawing.abort();
       drawing = new AbortController();
       const previous = root;
-      // Without the last attribute, JupyterLab takes a view's keys as notebook commands.
-      root = h("div", { class: `pl-view pl-${kind}`, "data-lm-suppress-shortcuts": "true" });
+      root = h("div", { class: `pl-view pl-${kind}` });
+      shareKeys(root, drawing.signal);
       previous.replaceWith(root);
       reflect();
       try {

@@ -248,8 +248,6 @@ export const mount: Mount<Report> = (root, host) => {
   chooser.selectedIndex = host.get("kernel");
   host.on<number>("kernel", (index) => (chooser.selectedIndex = index));
   root.toggleAttribute("data-findings", findings.length > 0);
-  // Otherwise JupyterLab takes the arrow keys to move between cells.
-  root.setAttribute("data-lm-suppress-shortcuts", "true");
   root.append(
     h(
       "header",

@@ -75,21 +75,6 @@ export function onKeys(node: HTMLElement, actions: Record<string, () => void>): 
   });
 }
 
-/**
- * JupyterLab is told to ignore a view's keys, or a stray X would cut the cell. This lets it have
- * those that no view uses, and has Escape hand the focus back to the cell.
- */
-export function shareKeys(root: HTMLElement, signal: AbortSignal): void {
-  const share = ({ target, key, ctrlKey, metaKey, altKey, shiftKey }: KeyboardEvent) => {
-    if (!(target instanceof Element) || !root.contains(target)) return;
-    const edits = target.matches("input") && /^([acvxyz]|Arrow.*|Backspace)$/i.test(key);
-    const isNotebooks = ((ctrlKey || metaKey || altKey) && !edits) || key === "Escape" || (shiftKey && key === "Enter");
-    root.toggleAttribute("data-lm-suppress-shortcuts", !isNotebooks);
-    if (key === "Escape" || (isNotebooks && key === "Enter")) root.closest<HTMLElement>(".jp-Cell")?.focus({ preventScroll: true });
-  };
-  window.addEventListener("keydown", share, { capture: true, signal });
-}
-
 /** Scrolls one box only; `scrollIntoView` would move the notebook too. */
 export function reveal(box: HTMLElement, top: number, height: number): void {
   if (top < box.scrollTop || top + height > box.scrollTop + box.clientHeight) {

@@ -1,6 +1,6 @@
 /** The debugger: seven panels over one cursor and one selection. */
 import { h, plural, timeText, type Host, type Mount } from "../kit";
-import { Tooltip, button, icon, onKeys, shareKeys, toggle, type Panel } from "./controls";
+import { Tooltip, button, icon, onKeys, toggle, type Panel } from "./controls";
 import type { Data } from "./data";
 import { Findings } from "./findings";
 import { Memory } from "./memory";
@@ -141,7 +141,4 @@ function draw(root: HTMLElement, host: Host<Data>, back: (() => void) | null): H
   return node;
 }
 
-export const mount: Mount<Data> = (root, host) => {
-  draw(root, host, null);
-  shareKeys(root, host.signal);
-};
+export const mount: Mount<Data> = (root, host) => void draw(root, host, null);
