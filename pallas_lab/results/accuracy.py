@@ -1,5 +1,7 @@
 """Where an estimate comes from, and how far off such estimates have been on each chip."""
 
+from typing import Any
+
 # The mean and the worst absolute error, in percent, of the least accurate row for each chip in
 # docs/timing.md.
 ERRORS = {
@@ -21,21 +23,35 @@ ERRORS = {
 _SOURCES = {"counts": "counts of operations", "bundles": "the compiler's bundles"}
 
 
-def _errors(model: str, topology: str) -> tuple[int, int] | None:
-    return ERRORS.get(model, {}).get(topology.partition(":")[0])
+def is_subcore(lane: dict[str, Any]) -> bool:
+    return lane.get("kind", "TensorCore") != "TensorCore"
 
 
-def basis_phrase(model: str, topology: str) -> str:
+def _basis(catalog: dict[str, Any]) -> tuple[str, str, tuple[int, int] | None]:
+    """The model, the generation, and the errors measured for the two."""
+    model, chip = catalog["totals"]["model"], catalog["topology"]["name"].partition(":")[0]
+    return model, chip, ERRORS.get(model, {}).get(chip)
+
+
+def basis_phrase(catalog: dict[str, Any]) -> str:
     """`from counts, typically ±7%`."""
-    errors = _errors(model, topology)
+    model, _, errors = _basis(catalog)
+    if any(map(is_subcore, catalog["lanes"])):
+        return f"from {model}; the SparseCore's part is fitted to one kernel"
     return f"from {model}" + (f", typically ±{errors[0]}%" if errors else "")
 
 
-def basis_text(model: str, topology: str) -> str:
+def basis_text(catalog: dict[str, Any]) -> str:
+    model, chip, errors = _basis(catalog)
     text = f"Times are estimates from {_SOURCES.get(model, model)}."
-    if errors := _errors(model, topology):
+    if any(map(is_subcore, catalog["lanes"])):
+        return (
+            f"{text} The SparseCore's are fitted to one gather on one v6e chip, so their error on "
+            "any other kernel or chip is not known."
+        )
+    if errors:
         text += (
-            f" On published {topology.partition(':')[0]} timings, those are off by {errors[0]}% on "
-            f"average and {errors[1]}% at worst."
+            f" On published {chip} timings, those are off by {errors[0]}% on average and "
+            f"{errors[1]}% at worst."
         )
     return text

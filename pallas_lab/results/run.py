@@ -175,7 +175,7 @@ class Run:
         if self.measured_seconds is not None:
             parts.append(f"{time_text(self.measured_seconds)} measured")
         if self.estimated_seconds is not None:
-            basis = basis_phrase(self._timeline()._catalog["totals"]["model"], self.topology)
+            basis = basis_phrase(self._timeline()._catalog)
             parts.append(f"{time_text(self.estimated_seconds)} estimated ({basis})")
         if self.target == "estimate" and not self._races_checked:
             parts.append("races not looked for")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pallas_lab.results.accuracy import basis_text
+from pallas_lab.results.accuracy import basis_text, is_subcore
 from pallas_lab.results.advice import advise
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.schema import SPAN_KINDS
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _SATURATED = 0.7
 _AT_THE_LIMIT = 0.8  # Of the peak; HBM is taken to reach 87% of it.
 _BUSY = 0.9
+_MOSTLY = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,6 +142,15 @@ def _critical_path(trace: Trace) -> "pd.DataFrame":
     return total.sort_values("seconds", ascending=False, ignore_index=True)
 
 
+def _subcores_share(catalog: dict[str, Any], spans: Columns) -> float:
+    """Of the critical path, counted as `_critical_path` does."""
+    critical = np.flatnonzero(spans["critical"])
+    critical = critical[np.argsort(spans["end_ns"][critical])]
+    lengths_ns = np.diff(spans["end_ns"][critical], prepend=0)
+    subcores = np.array(list(map(is_subcore, catalog["lanes"])))
+    return float(lengths_ns[subcores[spans["lane"][critical]]].sum() / (lengths_ns.sum() or 1))
+
+
 def _parts(seconds: dict[str, float]) -> dict[str, float]:
     kinds = {
         "compute": ("compute", "delay"),
@@ -201,10 +211,15 @@ def summarize(trace: Trace, finished: bool = True) -> Summary:
     link = _busiest_link(catalog, tables["dmas"])
     peers = "other devices" if devices > 1 else "the chip's other cores"
     bound, verdict = _bound(largest, parts, span, mxu, hbm, link, peers)
+    if bound != "memory" and (share := _subcores_share(catalog, spans)) > _MOSTLY:
+        bound, verdict = (
+            "peers",
+            f"Bound by the SparseCore: with its launch, {share:.0%} of the time.",
+        )
     finished = finished and totals.get("finished", not catalog["blocked"])
     if not finished:
         bound, verdict = "", "The run did not finish, so it has no estimated time."
-    basis = basis_text(totals["model"], catalog["topology"]["name"])
+    basis = basis_text(catalog)
     if not totals.get("has_xla_collectives", True):
         basis += " They leave out the collectives that XLA adds, which lab.estimate counts."
     return Summary(

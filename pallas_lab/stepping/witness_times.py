@@ -9,8 +9,10 @@ from pallas_lab.record.events import Copy, Delay, Meet, Signal, Wait
 from pallas_lab.record.run_record import Moment, Move
 from pallas_lab.results.schema import SEMAPHORE_OPERATIONS
 from pallas_lab.stepping.witnesses import Witness
-from pallas_lab.timing.replay import LaneTimes
+from pallas_lab.timing.hardware import hardware_of
+from pallas_lab.timing.replay import LaneTimes, replay
 from pallas_lab.timing.tables import Row, Tables
+from pallas_lab.timing.work import Costs
 
 _PAUSE = 0.04  # Of the usual time, so that what was put off is seen to come last.
 
@@ -112,24 +114,18 @@ class _Retiming:
 class WitnessTables(Tables):
     """The source of a witness's trace."""
 
-    def __init__(self, witness: Witness, code: dict[str, Any], costs: list[float]) -> None:
-        self._witness = witness
-        super().__init__(witness.execution.record, code, costs, "counts")
-
-    @property
-    def _times(self) -> list[LaneTimes]:
-        return self._retiming.times
-
-    @_times.setter
-    def _times(self, modelled: list[LaneTimes]) -> None:
-        self._retiming = _Retiming(self._witness, modelled, self._costs)
-        moves = collections.deque(self._record.moves)
-        for count, at in enumerate(self._witness.execution.sequence):
+    def __init__(self, witness: Witness, code: dict[str, Any], costs: Costs) -> None:
+        record = witness.execution.record
+        modelled = replay(record, costs, hardware_of(record.topology.generation.name))
+        self._witness, self._retiming = witness, _Retiming(witness, modelled, costs)
+        moves = collections.deque(record.moves)
+        for count, at in enumerate(witness.execution.sequence):
             while moves and moves[0].after <= count:
                 self._retiming.move(moves.popleft())
             self._retiming.event(at)
         for move in moves:
             self._retiming.move(move)
+        super().__init__(record, code, costs, self._retiming.times)
 
     def _semaphores(self, core: int) -> Iterator[Row]:
         """The late DMA credits its semaphores piece by piece."""

@@ -2,8 +2,10 @@
 
 import re
 
+import numpy as np
 import pytest
 
+import pallas_lab as lab
 from pallas_lab.text import time_text
 from pallas_lab.views.debugger import view
 from tests.browser import expect, wait_until
@@ -114,8 +116,9 @@ def test_the_schedule_describes_selects_and_navigates(page, show):
     shown.go_to(0)
     shown.press("schedule", *"w" * 5)
     wait_until(lambda: not remote_in_view(), "W to zoom in")
-    for _ in range(4):
-        page.mouse.move(1300, point[1])
+    right, _ = shown.point("schedule", run.trace.spans["end_ns"].max(), track)
+    for _ in range(6):
+        page.mouse.move(right - 10, point[1])
         page.mouse.down()
         page.mouse.move(300, point[1], steps=2)
         page.mouse.up()
@@ -266,3 +269,17 @@ def test_what_a_trace_lacks_is_said_and_never_shown_as_unwritten(page, show, mon
     expect(page.get_by_role("note")).to_contain_text("too long to hold here: only 0 ns to")
     page.get_by_label("Time cursor").fill("1000")
     expect(shown.panel("memory").locator(".caption .key")).to_have_text(["not recorded"])
+
+
+def test_an_indirect_copy_lists_its_rows_and_its_time_says_what_it_rests_on(page, show):
+    table, ids = np.zeros((200, 128), np.float32), np.int32([3, 7, 8, 9, 150, 3, 199, 40])
+    shown = show(lab.simulate(lab.examples.embedding_lookup, table, ids, topology="v6e"))
+    expect(page.locator("header")).to_contain_text("Bound by the SparseCore")
+    expect(shown.panel("findings")).to_contain_text("fitted to one gather on one v6e chip")
+    assert "typically" not in shown.run.headline()
+    schedule = shown.panel("schedule")
+    schedule.get_by_role("button", name="SparseCore 0").click()
+    schedule.get_by_role("button", name="subcore 0", exact=True).click()
+    page.get_by_label("Core to follow").select_option(label="SparseCore 0 subcore 0")
+    shown.press("schedule", "ArrowDown", "ArrowDown", *",,,.")
+    expect(shown.status).to_contain_text("rows read 3, 7:10, 40, 150, 199 size 4 KiB")

@@ -193,6 +193,7 @@ class Debugger(View):
             "findings": self._findings,
             "verdict": "" if run._witness_of else self._summary.verdict,
             "figures": self._summary.rows(),
+            "basis": self._summary.basis,
             "span_kinds": SPAN_KINDS,
         }
 

@@ -44,6 +44,8 @@ export interface Data extends Omit<Catalog, "files"> {
   kept_ns: [number, number] | null;
   verdict: string;
   figures: [string, string][];
+  /** Where the times come from. Views stored by earlier versions lack it. */
+  basis?: string;
   findings: Finding[];
   span_kinds: string[];
   /** The files and lines that no core ran. Notebooks that were saved by version 0.1 lack what is optional. */

@@ -177,6 +177,6 @@ export class Findings implements Panel {
 
   private figures(): Child {
     const entries = this.model.data.figures.map(([label, text]) => h("div", {}, h("dt", {}, label), h("dd", {}, text)));
-    return h("dl", {}, entries);
+    return h("div", { class: "words" }, h("dl", {}, entries), h("p", { class: "pl-muted" }, this.model.data.basis));
   }
 }

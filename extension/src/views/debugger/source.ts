@@ -5,6 +5,7 @@ import { cssOf, key, type Look } from "./colors";
 import { onKeys, onResize, reveal, type Panel } from "./controls";
 import { CLEAR, countWhile, memo, type Item } from "./data";
 import { ValueCard } from "./heat";
+import { groupOf } from "./lanes";
 import type { Model } from "./model";
 import type { Place, Stepping } from "./stepping";
 import { Latest, lackOfReplay, type Values } from "./values";
@@ -62,7 +63,7 @@ export class Source implements Panel {
     model.data.files.forEach(({ label, lines }, file) => {
       if (lines.length) page.append(h("div", { class: "file", role: "presentation" }, label));
       lines.forEach(([line, tokens], n) => {
-        const [stall, cores] = [h("span", { class: "stall", title: "Estimated stall time" }), h("span", { class: "cores" })];
+        const [stall, cores] = [h("span", { class: "stall" }), h("span", { class: "cores" })];
         const gap = n > 0 && lines[n - 1][0] < line - 1;
         const mark = (event: MouseEvent) => {
           if (!model.data.replays) return;
@@ -196,6 +197,7 @@ export class Source implements Panel {
     for (const row of this.rows.values()) {
       const totalNs = totals.get(row) ?? 0;
       row.stall.textContent = totalNs ? timeText(totalNs) : "";
+      row.stall.title = totalNs ? "Estimated stall time" : "";
       row.stall.style.setProperty("--share", `${totalNs && (100 * totalNs) / most}%`);
     }
   }
@@ -214,7 +216,11 @@ export class Source implements Panel {
     for (const [row, lanes] of here) {
       const names = lanes.map((lane) => model.data.lanes[lane].name);
       const state = model.data.span_kinds[model.tables.spans.kind[model.spanOf(lanes[0])]] as Look | undefined;
-      const badge = key(names.length > 2 ? `${names[0]} +${names.length - 1}` : names.join(", "), cssOf(state ?? "compute"));
+      // A subcore's full name would cover its line.
+      const group = groupOf(model.data.lanes[lanes[0]]);
+      const first = names[0].slice(group.length).trim();
+      const text = names.length > (group ? 1 : 2) ? `${first} +${names.length - 1}` : [first, ...names.slice(1)].join(", ");
+      const badge = key(text, cssOf(state ?? "compute"));
       badge.title = `At the cursor: ${listText(names, 16)}`;
       row.cores.append(badge);
       row.node.classList.toggle("current", lanes[0] === model.lane);
