@@ -37,7 +37,6 @@ try:
     from jax._src.pallas import core as pallas_core
     from jax._src.pallas import mpmd, pallas_call
     from jax._src.pallas import primitives as pallas_primitives
-    from jax._src.pallas.mosaic import core as tpu_core
     from jax._src.pallas.mosaic import lowering as mosaic_lowering
     from jax._src.pallas.mosaic import pipeline, sc_core, sc_primitives, tpu_info
     from jax._src.pallas.mosaic import primitives as tpu_primitives
@@ -135,11 +134,8 @@ PATCH_POINTS: dict[str, list[Point]] = {
     ],
     "default backend": [Point(jax, "default_backend")],
     "chip kind": [Point(_INFO, "get_device_kind")],
-    "chip cores": [
-        Point(_INFO, "get_num_device_cores"),
-        # JAX 0.11 asks the current mesh, whose CPU devices have no cores.
-        *(Point(tpu_core, name) for name in ("_get_default_num_cores",) if hasattr(tpu_core, name)),
-    ],
+    "chip cores": [Point(_INFO, "get_num_device_cores")],
+    "current mesh": [Point(jax.sharding, "get_abstract_mesh")],
     # For good, once Pallas Lab is imported: it acts only where JAX would raise an error.
     "SparseCore info": [Point(module, "get_sparse_core_info") for module in (sc_core, tpu_sc)],
     # While tracing.

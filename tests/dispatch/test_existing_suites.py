@@ -234,3 +234,13 @@ def test_a_failing_kernel_that_pallas_refuses_raises_its_exception_too():
         pl.pallas_call(kernel, TILE)(X)
     assert isinstance(caught.value, lab.KernelError)
     assert kinds(caught.value) == ["uninitialized-read"]
+
+
+@pytest.mark.parametrize(("topology", "count"), [("v5e:2x2", 1), ("v5p:2x2x1", 2)])
+def test_the_default_core_count_inside_a_shard_map_of_cpus(topology, count):
+    def scale(x):
+        return x * TensorCores(axis_name="c").shape["c"]
+
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:4]), ("x",))
+    with lab.simulating(topology):
+        np.testing.assert_array_equal(jax.jit(sharded(scale, mesh))(X), count * X)

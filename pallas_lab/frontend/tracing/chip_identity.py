@@ -21,10 +21,8 @@ from pallas_lab.topology import Topology
 
 _PRIVATE = os.path.join(os.path.dirname(jax.__file__), "_src")
 # Parts of JAX that ask for the author: its test helpers, and a TensorCoreMesh with no core count.
-_ASK_FOR_THE_AUTHOR = (
-    os.path.join(_PRIVATE, "test_util.py"),
-    os.path.join(_PRIVATE, "pallas", "mosaic", "core.py"),
-)
+_CORE_MESHES = os.path.join(_PRIVATE, "pallas", "mosaic", "core.py")
+_ASK_FOR_THE_AUTHOR = os.path.join(_PRIVATE, "test_util.py"), _CORE_MESHES
 _patches = Patches[Topology]()
 # JAX caches `get_tpu_info()`, so the chip must be part of its keys.
 _chip_in_keys = jax.make_user_context(default_value=None)
@@ -76,6 +74,18 @@ def _taking_tpu(_: Point, function: Callable[..., Any]) -> Callable[..., Any]:
 @_patches.replaces("default backend")
 def _default_backend(_: Point, true: Callable[[], str]) -> Callable[[], str]:
     return lambda: "tpu" if _pretended() else true()
+
+
+@_patches.replaces("current mesh")
+def _current_mesh(_: Point, true: Callable[[], Any]) -> Callable[[], Any]:
+    """A TensorCoreMesh counts the cores of the current mesh's device, and a CPU has none."""
+
+    def get_abstract_mesh() -> Any:
+        if _patches.state and sys._getframe(1).f_code.co_filename == _CORE_MESHES:
+            return jax.sharding.AbstractMesh((), ())
+        return true()
+
+    return get_abstract_mesh
 
 
 @_patches.wraps("chip kind")
