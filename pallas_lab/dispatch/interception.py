@@ -10,12 +10,13 @@ import numpy as np
 
 from pallas_lab.checks.verdict import KINDS
 from pallas_lab.dispatch import self_test
-from pallas_lab.dispatch.preparing import as_warnings, print_if_asked, results
+from pallas_lab.dispatch.preparing import as_warnings, print_if_asked, program_of, results
 from pallas_lab.dispatch.replaying import Replay
 from pallas_lab.dispatch.simulation import Options, execute, simulate_unproved
 from pallas_lab.errors import KernelError, PallasLabError
 from pallas_lab.frontend.conversion.converter import plain_value
 from pallas_lab.frontend.interception.intercept import intercepted
+from pallas_lab.frontend.interception.matmul_passes import simulate_in_passes
 from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
 from pallas_lab.linter.linting import lint_errors
 from pallas_lab.results.allowing import NEVER_ALLOWED, with_comments_applied
@@ -74,6 +75,7 @@ class _Session:
 
     def on_lowering(self, traced: Traced) -> None:
         if _REJECTIONS not in traced.derived:
+            simulate_in_passes(program_of(traced))
             traced.derived[_REJECTIONS] = as_warnings(lint_errors(traced))
         else:
             print_if_asked(traced)

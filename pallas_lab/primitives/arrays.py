@@ -74,24 +74,29 @@ def covers(op: Op, matmul_precision: str) -> bool:
     return op.name in _NUMERIC and (source == _FLOAT32 or source.kind in "iu")
 
 
-def _dot(dimensions: Any, shape: tuple[int, ...], dtype: Any, a: Any, b: Any) -> np.ndarray:
+def _dot(op: Op, a: Any, b: Any) -> np.ndarray:
+    dimensions, (result,) = op.params["dimension_numbers"], op.outputs
     (sum_a, sum_b), (batch_a, batch_b) = dimensions
     free_a = [n for n in range(a.ndim) if n not in (*sum_a, *batch_a)]
     free_b = [n for n in range(b.ndim) if n not in (*sum_b, *batch_b)]
     batch, depth = math.prod(a.shape[n] for n in batch_a), math.prod(a.shape[n] for n in sum_a)
     a = np.ascontiguousarray(a, np.float32).reshape(a.shape).transpose(*batch_a, *free_a, *sum_a)
     b = np.ascontiguousarray(b, np.float32).reshape(b.shape).transpose(*batch_b, *sum_b, *free_b)
-    product = a.reshape(batch, -1, depth) @ b.reshape(batch, depth, -1)
-    return product.reshape(shape).astype(dtype, copy=False)
+    a, b = a.reshape(batch, -1, depth), b.reshape(batch, depth, -1)
+    step = op.params.get("pass_depth", depth)
+    product = a[..., :step] @ b[:, :step]
+    for start in range(step, depth, step):
+        product += a[..., start : start + step] @ b[:, start : start + step]
+    return product.reshape(result.shape).astype(result.dtype, copy=False)
 
 
 def _matmul(op: Op, a: str, b: str, hold: Callable[[Any], str]) -> str:
     dimensions, (result,) = op.params["dimension_numbers"], op.outputs
     (sum_a, sum_b), (batch, _) = dimensions
     plain = all(var.dtype == _FLOAT32 and len(var.shape) == 2 for var in (*op.inputs, result))
-    if plain and not batch and len(sum_a) == 1:
+    if plain and not batch and len(sum_a) == 1 and "pass_depth" not in op.params:
         return f"{a}{'' if sum_a[0] else '.T'} @ {b}{'.T' if sum_b[0] else ''}"
-    return f"{hold(functools.partial(_dot, dimensions, result.shape, result.dtype))}({a}, {b})"
+    return f"{hold(functools.partial(_dot, op))}({a}, {b})"
 
 
 def _broadcast(shape: tuple[int, ...], value: Any) -> np.ndarray:

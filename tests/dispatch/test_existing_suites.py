@@ -212,17 +212,22 @@ def test_what_the_compiler_would_reject_is_a_warning():
     assert kinds(runs[0]) == ["compile-error"] and runs[0].ok
 
 
-def test_a_tiled_matmul_rounds_as_xlas_does():
+@pytest.mark.parametrize("tile", [128, 512])
+def test_a_tiled_matmul_rounds_as_xlas_does(tile):
     a, b = normal(128, 512), normal(512, 128, seed=1)
 
     def kernel(a_ref, b_ref, out_ref):
-        out_ref[...] = sum(a_ref[:, k : k + 128] @ b_ref[k : k + 128] for k in range(0, 512, 128))
+        out_ref[...] = sum(
+            a_ref[:, k : k + tile] @ b_ref[k : k + tile] for k in range(0, 512, tile)
+        )
 
     with lab.simulating("v5e:1x1"):
         got = pl.pallas_call(kernel, jax.ShapeDtypeStruct((128, 128), np.float32))(a, b)
         assert "split" not in str(jax.make_jaxpr(jnp.dot)(a, b))
         assert jax.jit(jnp.dot).lower(a, b).as_text().count("stablehlo.dot_general") == 4
         np.testing.assert_allclose(got, jnp.dot(a, b), atol=3e-5)
+    by_passes = sum(a[:, k : k + 128] @ b[k : k + 128] for k in range(0, 512, 128))
+    assert (got == by_passes).mean() > 0.99
 
 
 def test_a_failing_kernel_that_pallas_refuses_raises_its_exception_too():

@@ -1,4 +1,4 @@
-"""Makes XLA's own matmuls add up in the MXU's order, in programs that stand in for a TPU's.
+"""Makes matmuls add up in the MXU's order, in programs that stand in for a TPU's.
 
 A chip sums one MXU's depth at a time, in kernels and outside them alike, so a test can hold a tiled
 matmul very close to `jnp.dot`. The CPU sums the whole depth in one go, and rounds differently.
@@ -6,6 +6,7 @@ matmul very close to `jnp.dot`. The CPU sums the whole depth in one go, and roun
 
 import functools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 from pallas_lab.frontend.jaxprs import map_equations
 from pallas_lab.frontend.private_jax import jax_core, mlir
+from pallas_lab.program.ir import Program
 
 _MOST_PASSES = 16  # Each is compiled by itself.
 _FLOATS = jnp.float32, jnp.bfloat16
@@ -32,22 +34,44 @@ def _dot(a: Any, b: Any, *, dimensions: Any, depth: int, dtype: Any) -> Any:
 mlir.register_lowering(_in_passes_p, mlir.lower_fun(_dot, multiple_results=False))
 
 
+def _takes_passes(params: Any, values: Sequence[Any], depth: int) -> bool:
+    """`values` describe the operands and the result."""
+    sizes = [values[0].shape[n] for n in params["dimension_numbers"][0][0]]
+    return (
+        not isinstance(params["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset)
+        and all(value.dtype in _FLOATS for value in values)
+        and sizes in ([depth * n] for n in range(2, _MOST_PASSES + 1))
+    )
+
+
 def _rewritten(equation: Any, depth: int) -> Any:
     if equation.primitive is not lax.dot_general_p:
         return equation
     avals = [var.aval for var in (*equation.invars, *equation.outvars)]
-    dimensions = equation.params["dimension_numbers"]
-    sizes = [avals[0].shape[n] for n in dimensions[0][0]]
-    if (
-        isinstance(equation.params["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset)
-        or any(aval.dtype not in _FLOATS or any(aval.sharding.spec) for aval in avals)
-        or sizes not in ([depth * n] for n in range(2, _MOST_PASSES + 1))
-    ):
+    if not _takes_passes(equation.params, avals, depth) or any(any(a.sharding.spec) for a in avals):
         return equation
+    dimensions = equation.params["dimension_numbers"]
     params = {"dimensions": dimensions, "depth": depth, "dtype": avals[-1].dtype}
     return equation.replace(primitive=_in_passes_p, params=params)
 
 
 def in_passes(jaxpr: Any) -> Any:
+    """For the part of a program that XLA runs."""
     depth = pltpu.get_tpu_info().mxu_column_size
     return map_equations(jaxpr, lambda equation: _rewritten(equation, depth))
+
+
+def _compute(*operands: Any, **params: Any) -> list[Any]:
+    return [_dot(*operands, **params)]
+
+
+def simulate_in_passes(program: Program) -> None:
+    """For the part that the simulator runs."""
+    depth = pltpu.get_tpu_info().mxu_column_size
+    for op in program.main.walk():
+        if op.name == "dot_general" and _takes_passes(op.params, [*op.inputs, *op.outputs], depth):
+            dimensions, dtype = op.params["dimension_numbers"], op.outputs[0].dtype
+            op.compute = functools.partial(
+                _compute, dimensions=dimensions, depth=depth, dtype=dtype
+            )
+            op.params, op.identity = op.params | {"pass_depth": depth}, (op.identity, depth)
