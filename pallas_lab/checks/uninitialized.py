@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pallas_lab.checks import wording
+from pallas_lab.checks import nan_trail, wording
 from pallas_lab.checks.evidence import Evidence, Outcome
 from pallas_lab.program.ir import is_integral
 from pallas_lab.record import regions
@@ -77,6 +77,8 @@ def find(evidence: Evidence) -> list[Finding]:
     raced = {record.buffers[buffer].var for buffer in evidence.raced_buffers}
     touches = [touch for touch in record.touches if touch.var not in raced]
     if not touches:
+        return []
+    if not evidence.plain and nan_trail.is_harmless(evidence.program, record, touches):
         return []
     touches.sort(key=lambda touch: (touch.how != "read", touch.at))
     expected, fixed = Outcome.of(record), {var.number: "nan" for var in raced}

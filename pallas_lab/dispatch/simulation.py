@@ -168,6 +168,7 @@ def simulate(
       max_events: The most loads, stores, DMAs and waits of all cores together.
     """
     options = Options(dma_order, matmul_precision, check_nans, max_steps, max_events)
-    traced = trace(fn, args, topology)
-    print_if_asked(traced)
-    return execute(traced, options)
+    with without_collection():
+        traced = trace(fn, args, topology)
+        print_if_asked(traced)
+        return execute(traced, options)

@@ -87,7 +87,8 @@ NAMES = {
     "tpu_info": "TpuInfo",
     "tpu_primitives": "dma_start_p",
     "xla_bridge": "backends_are_initialized default_backend",
-    "xla_client": "Client CompileOptions DeviceAssignment DeviceList make_cpu_client",
+    "xla_client": "Client CompileOptions DeviceAssignment DeviceList make_cpu_client "
+    "Traceback.code_addr2line",
 }
 
 

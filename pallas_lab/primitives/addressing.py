@@ -1,6 +1,7 @@
 """The Python that picks out the part of a buffer which a view names."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -13,7 +14,11 @@ Term = int | str
 
 
 def _term(code: Emitter, var: Var) -> Term:
-    name = code.name(var)
+    return _parsed(code.name(var))
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(name: str) -> Term:
     return int(eval(name)) if is_literal(name) else name
 
 

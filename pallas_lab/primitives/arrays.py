@@ -8,27 +8,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from pallas_lab.primitives import mxu
+from pallas_lab.primitives import elementwise, mxu
+from pallas_lab.primitives.elementwise import BFLOAT16, FLOAT32
 from pallas_lab.program.ir import Op
 
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_NUMERIC = {
-    "add": "{0} + {1}",
-    "add_any": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "neg": "-{0}",
-    "abs": "abs({0})",
-    "square": "{0} * {0}",
-    "max": "np.maximum({0}, {1})",
-    "min": "np.minimum({0}, {1})",
-    "reduce_sum": "{0}.sum({axes}, {0}.dtype)",
-    "reduce_max": "{0}.max({axes})",
-    "reduce_min": "{0}.min({axes})",
-    **{name: f"{{0}} {sign} {{1}}" for name, sign in _COMPARISONS.items()},
-}
-_FLOAT = {"div": "{0} / {1}", "exp": "np.exp({0})", "sqrt": "np.sqrt({0})", "log": "np.log({0})"}
-_BITWISE = {"and": "{0} & {1}", "or": "{0} | {1}", "xor": "{0} ^ {1}", "not": "~{0}"}
 _LAYOUT = {
     "reshape": "{0}.reshape({shape})",
     "squeeze": "{0}.reshape({shape})",
@@ -36,7 +19,6 @@ _LAYOUT = {
     "tile": "np.tile({0}, {reps})",
 }
 _MOVES = ("slice", "concatenate", *_LAYOUT)
-_FLOAT32, _BFLOAT16 = np.dtype(np.float32), np.dtype(jnp.bfloat16)
 
 
 def is_float(dtype: Any) -> bool:
@@ -56,22 +38,12 @@ def covers(op: Op, matmul_precision: str) -> bool:
         return op.inputs[0].dtype.kind == "b" and len(op.inputs) == 3
     if op.name == "iota":
         return result.kind in "iuf"
-    if op.name == "convert_element_type":
-        (source,) = given
-        if source.kind in "iub":
-            return result.kind in "iubf"
-        return {source, result} <= {_FLOAT32, _BFLOAT16}
+    if op.name == "roll":
+        return op.params["stride"] is None
     if op.name == "dot_general":
-        exact = matmul_precision == "exact" or _FLOAT32 not in given
-        return exact and not mxu.has_algorithm(op) and {*given, result} <= {_FLOAT32, _BFLOAT16}
-    if len(given) != 1 or (result not in given and op.name not in _COMPARISONS):
-        return False
-    (source,) = given
-    if op.name in _BITWISE:
-        return source.kind in "iub"
-    if op.name in _FLOAT:
-        return source == _FLOAT32
-    return op.name in _NUMERIC and (source == _FLOAT32 or source.kind in "iu")
+        exact = matmul_precision == "exact" or FLOAT32 not in given
+        return exact and not mxu.has_algorithm(op) and {*given, result} <= {FLOAT32, BFLOAT16}
+    return elementwise.template(op) is not None
 
 
 def _dot(op: Op, a: Any, b: Any) -> np.ndarray:
@@ -93,10 +65,18 @@ def _dot(op: Op, a: Any, b: Any) -> np.ndarray:
 def _matmul(op: Op, a: str, b: str, hold: Callable[[Any], str]) -> str:
     dimensions, (result,) = op.params["dimension_numbers"], op.outputs
     (sum_a, sum_b), (batch, _) = dimensions
-    plain = all(var.dtype == _FLOAT32 and len(var.shape) == 2 for var in (*op.inputs, result))
+    plain = all(var.dtype == FLOAT32 and len(var.shape) == 2 for var in (*op.inputs, result))
     if plain and not batch and len(sum_a) == 1 and "pass_depth" not in op.params:
         return f"{a}{'' if sum_a[0] else '.T'} @ {b}{'.T' if sum_b[0] else ''}"
     return f"{hold(functools.partial(_dot, op))}({a}, {b})"
+
+
+def _select(condition: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Most masks of a kernel are all true or all false, which is far quicker to see."""
+    count = np.count_nonzero(condition)
+    if count in (0, condition.size):
+        return chosen if count else other
+    return np.where(condition, chosen, other)
 
 
 def _broadcast(shape: tuple[int, ...], value: Any) -> np.ndarray:
@@ -111,9 +91,12 @@ def expression(op: Op, operands: list[str], hold: Callable[[Any], str]) -> str:
     if op.name == "dot_general":
         return _matmul(op, operands[0], operands[1], hold)
     if op.name == "select_n":
-        return f"np.where({operands[0]}, {operands[2]}, {operands[1]})"
-    if op.name == "convert_element_type":
-        return f"{operands[0]}.astype({hold(result.dtype)}, copy=False)"
+        condition, other, chosen = operands
+        if not op.inputs[0].shape:
+            return f"({chosen} if {condition} else {other})"
+        return f"{hold(_select)}({condition}, {chosen}, {other})"
+    if op.name == "roll":
+        return f"np.roll({operands[0]}, int({operands[1]}), {params['axis']})"
     if op.name == "concatenate":
         return f"np.concatenate(({', '.join(operands)},), {params['dimension']})"
     if op.name == "tile" and shape == op.inputs[0].shape:
@@ -135,6 +118,8 @@ def expression(op: Op, operands: list[str], hold: Callable[[Any], str]) -> str:
         padded = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
         source = f"{source}.reshape({padded})"
         return source if padded == shape else f"{hold(_broadcast)}({shape}, {source})"
-    template = (_NUMERIC | _FLOAT | _BITWISE | _LAYOUT)[op.name]
+    template = _LAYOUT.get(op.name) or elementwise.template(op)
+    assert template is not None
+    dtype = hold(result.dtype) if "{dtype}" in template else None
     listed = {k: tuple(map(int, params[k])) for k in ("axes", "permutation", "reps") if k in params}
-    return template.format(*operands, shape=shape, **listed)
+    return template.format(*operands, shape=shape, dtype=dtype, **listed)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pallas_lab.errors import Crash, PallasLabError
-from pallas_lab.primitives import arrays, fusion, scalars
+from pallas_lab.primitives import arrays, elementwise, fusion, scalars
 from pallas_lab.primitives.unit import Unit
 from pallas_lab.primitives.writer import Writer
 from pallas_lab.program.ir import Block, CoreKind, Op, Var
@@ -79,7 +79,7 @@ class Emitter(Writer):
         self.unchanging: set[Var] = set()
         self.contested: set[Var] = set()
         self.unjoined: set[Var] | None = None
-        self.globals |= scalars.HELPERS
+        self.globals |= scalars.HELPERS | elementwise.HELPERS
         self.origin = (kernel, kernel.frames) if kernel else None
         self._names: dict[Var, str] = {}
         self._put_off: list[Op] = []
@@ -323,13 +323,21 @@ class Emitter(Writer):
     def _with_numpy(self, op: Op) -> None:
         (result,) = op.outputs
         operands = self.arrays(op.inputs)
-        expression = arrays.expression(op, operands, self.hold)
         is_constant = all(name in self.globals for name in operands)
         if is_constant and math.prod(result.shape) <= _FOLDED_ELEMENTS:
-            with np.errstate(all="ignore"):
-                value = eval(expression, self.globals)
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False  # It serves every run, so no caller may get it.
+            value = self._folded(op, operands)
             self._names[result] = repr(value.item()) if result.is_index else self.hold(value)
         else:
-            self.assign(result, expression)
+            self.assign(result, arrays.expression(op, operands, self.hold))
+
+    def _folded(self, op: Op, operands: list[str]) -> Any:
+        """The result of an operation on constants, which an unrolled loop asks for many times."""
+        values = [self.globals[name] for name in operands]
+        key = op.identity, *(id(v) if v.ndim else (v.dtype, v.tobytes()) for v in values)
+        if key not in self.unit.folded:
+            with np.errstate(all="ignore"):
+                value = eval(arrays.expression(op, operands, self.hold), self.globals)
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False  # It serves every run, so no caller may get it.
+            self.unit.folded[key] = value, values  # While the operands live, their ids are theirs.
+        return self.unit.folded[key][0]

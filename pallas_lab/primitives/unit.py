@@ -5,6 +5,7 @@ import functools
 import itertools
 import re
 from collections.abc import Hashable
+from typing import Any
 
 from pallas_lab.program import dataflow
 from pallas_lab.program.ir import Op, Program, Var
@@ -16,6 +17,7 @@ class Unit:
     """Attributes:
     steering: The variables on which control flow, an index or a count depends.
     in_flight: The arrays that a DMA may be using between two kernels.
+    folded: The results of operations on constants, with their operands.
     sources: The text of each function.
     """
 
@@ -24,6 +26,7 @@ class Unit:
         self.sites = [Site("program", ())]
         self.branches: list[Branch] = []
         self.sources: list[str] = []
+        self.folded: dict[Hashable, tuple[Any, list[Any]]] = {}
         self.segments = itertools.count()
         self.ops = list(program.main.walk())
         self.use_counts: collections.Counter[Var] = collections.Counter(program.main.outputs)
@@ -78,7 +81,7 @@ class Unit:
     def identifier(self, var: Var) -> str:
         """Its name in the code: the author's, if it has one, and a number."""
         if var not in self._identifiers:
-            stem = "_".join(re.findall("[A-Za-z]+", var.name)) or "v"
+            stem = (var.name and "_".join(re.findall("[A-Za-z]+", var.name))) or "v"
             self._identifiers[var] = f"{stem}_{len(self._identifiers)}"
         return self._identifiers[var]
 

@@ -29,6 +29,7 @@ class Address:
         within the slice, low bits first, or -1 where there is padding.
       piece_bits: The narrowest type that the view passes through.
       strided: Replaces `index` and `pieces` if the elements lie at regular steps.
+      kept: With `strided`, the box of the view that a mask has left.
       is_whole: It holds every bit of each element that it touches.
     """
 
@@ -40,6 +41,7 @@ class Address:
     piece_bits: int = 0
     strided: Strided | None = None
     is_whole: bool = True
+    kept: tuple[slice, ...] | None = None
 
 
 class OutsideError(Exception):
@@ -132,6 +134,15 @@ def _strided(var: Var, index: tuple[Any, ...], steps: Steps) -> Strided | None:
     return view
 
 
+def _filled_box(mask: np.ndarray) -> tuple[slice, ...] | None:
+    """The box that a mask fills, as a mask of rows or columns does."""
+    box = []
+    for axis in range(mask.ndim):
+        used = np.flatnonzero(mask.any(tuple(n for n in range(mask.ndim) if n != axis)))
+        box.append(slice(int(used[0]), int(used[-1]) + 1) if used.size else slice(0, 0))
+    return tuple(box) if box and mask[tuple(box)].all() else None
+
+
 def _address(var: Var, steps: Steps, mask: Any = None, plain: bool = False) -> Address:
     dims, steps = _leading_slice(var.shape, steps)
     index = tuple(slice(d.start, d.stop, d.step) if isinstance(d, range) else d for d in dims)
@@ -141,8 +152,12 @@ def _address(var: Var, steps: Steps, mask: Any = None, plain: bool = False) -> A
         box = [n for d in dims for n in ((d.start, d.stop) if isinstance(d, range) else (d, d + 1))]
         return Address(index, shape, var.dtype, tuple(box))
     dtypes = [var.dtype, *(argument for kind, argument in steps if kind == "bitcast")]
-    if mask is None and not plain and (view := _strided(var, index, steps)):
-        return Address(index, view.shape, dtypes[-1], view.region(var.shape), strided=view)
+    if not plain and (view := _strided(var, index, steps)):
+        kept = None if mask is None else _filled_box(np.broadcast_to(mask, view.shape))
+        if mask is None or kept is not None:
+            part = view.indexed(kept or ())
+            region = part.region(var.shape)
+            return Address(index, view.shape, dtypes[-1], region, strided=part, kept=kept)
     piece_bits = min(map(bits, dtypes)) if var.dtype is not None else 8
     count = bits(var.dtype) // piece_bits if var.dtype is not None else 1
     if math.prod(shape) * count > _MOST_ELEMENTS:
@@ -227,7 +242,7 @@ class Window:
         place = self._place
         if place.strided is None and place.pieces is None:
             return Strided.whole(self.buffer.var.shape).indexed(place.index)
-        return place.strided
+        return place.strided if place.kept is None else None
 
     def _locate(self, part: np.ndarray, pieces: np.ndarray) -> tuple[Any, Any]:
         count = bits(part.dtype) // self._place.piece_bits
@@ -238,7 +253,12 @@ class Window:
         """`other` fills the elements that are masked out."""
         place = self._place
         if place.strided is not None:
-            return place.strided.read(self.buffer.data, place.dtype)
+            values = place.strided.read(self.buffer.data, place.dtype)
+            if place.kept is None:
+                return values
+            filled = np.broadcast_to(other, place.shape).astype(place.dtype)
+            filled[place.kept] = values
+            return filled
         part = self.buffer.data[(*place.index, ...)]
         if place.pieces is None:
             return part.copy()
@@ -256,7 +276,7 @@ class Window:
         place = self._place
         if place.strided is not None:
             words = np.broadcast_to(value, place.shape).astype(place.dtype, copy=False)
-            place.strided.write(self.buffer.data, words)
+            place.strided.write(self.buffer.data, words[place.kept or ...])
             return
         part = self.buffer.data[(*place.index, ...)]
         if place.pieces is None:

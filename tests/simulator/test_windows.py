@@ -44,13 +44,17 @@ def test_a_strided_view_agrees_with_one_that_lists_its_elements(seed):
     strided = 0
     for _ in range(100):
         steps = random_steps(rng, var.shape)
-        places = windows._address(var, steps), windows._address(var, steps, np.True_)
+        shape, mask = windows._address(var, steps).shape, None
+        if rng.integers(2):
+            mask = np.zeros(shape, bool)
+            mask[tuple(slice(*sorted(rng.integers(n + 1, size=2))) for n in shape[:1])] = True
+        places = [windows._address(var, steps, mask, plain) for plain in (False, True)]
         strided += places[0].strided is not None
         data = rng.standard_normal(var.shape).astype(var.dtype)
         quick, listed = (windows.Window(Buffer(0, 0, var, 0, var.scope), at) for at in places)
         quick.buffer.data, listed.buffer.data = data, data.copy()
         np.testing.assert_array_equal(*(positions(w.region, var.shape) for w in (quick, listed)))
-        np.testing.assert_array_equal(quick.read(), listed.read())
+        np.testing.assert_array_equal(quick.read(7), listed.read(7))
         value = rng.integers(0, 100, quick.shape).astype(quick.dtype)
         quick.write(value), listed.write(value)
         assert quick.buffer.data.tobytes() == listed.buffer.data.tobytes()

@@ -6,8 +6,10 @@ with no key, and nothing is reused for it.
 
 import dataclasses
 import enum
+import functools
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import jax
@@ -24,6 +26,11 @@ _VALUES = (
 # Rules for differentiation and batching, which are over by the end of tracing.
 _SPENT = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "policy"}
 _PLACEHOLDERS = ("UnspecifiedValue", "_DynamicGridDim", "DynamicGridDim")
+
+
+@functools.lru_cache(maxsize=256)
+def _is_value(kind: type) -> bool:
+    return issubclass(kind, _VALUES)
 
 
 class _NoKeyError(Exception):
@@ -61,10 +68,11 @@ class _Walk:
         self.key: list[Any] = []
         self.arrays: list[Any] = []
         self._jaxprs: dict[int, int] = {}
+        self._codes: dict[int, int] = {}
 
     def value(self, value: Any) -> None:
         self.key.append(type(value))
-        if isinstance(value, _VALUES):
+        if _is_value(type(value)):
             self.key.append(value)
         elif isinstance(value, tuple | list):
             self._each(value)
@@ -95,6 +103,13 @@ class _Walk:
         for value in values:
             self.value(value)
 
+    def _code(self, code: CodeType) -> int:
+        """It holds the lines and the names that findings and the debugger show."""
+        if id(code) not in self._codes:
+            self._codes[id(code)] = len(self._codes)
+            self.key += code.co_filename, code
+        return self._codes[id(code)]
+
     def _jaxpr(self, closed: Any) -> None:
         self._each(getattr(closed, "consts", ()))
         jaxpr, key = getattr(closed, "jaxpr", closed), self.key
@@ -119,12 +134,9 @@ class _Walk:
         for equation in jaxpr.eqns:
             if not is_jaxs_own(equation.primitive):
                 raise _NoKeyError(equation.primitive)
-            where = (
-                sources.frames(equation),
-                sources.local_names(equation),
-                equation.source_info.name_stack,
-            )
-            key += equation.primitive, where, equation.ctx
+            for code, offset in sources.authors_calls(equation):
+                key += self._code(code), offset
+            key += equation.primitive, equation.source_info.name_stack, equation.ctx
             atoms(equation.invars)
             for name, value in equation.params.items():
                 if name not in _SPENT:

@@ -1,15 +1,16 @@
 """The author's lines behind an equation."""
 
 import functools
-import itertools
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import jax
 
-from pallas_lab.frontend.private_jax import PIPELINE_STAGES, pipeline
+from pallas_lab.frontend.private_jax import PIPELINE_STAGES, pipeline, xla_client
 from pallas_lab.program.ir import Frame
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
@@ -32,14 +33,18 @@ def is_authors(file: str) -> bool:
     return os.path.dirname(file) != _STANDARD_LIBRARY and not file.startswith("<frozen")
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def _line(code: Any, offset: int) -> int:
-    return next((n or 0 for start, end, n in code.co_lines() if start <= offset < end), 0)
-
-
 def _stack(equation: Any) -> list[tuple[Any, int]]:
     traceback = equation.source_info.traceback
     return list(zip(*traceback.raw_frames(), strict=True)) if traceback is not None else []
+
+
+def authors_calls(equation: Any) -> Iterator[tuple[CodeType, int]]:
+    """The author's code behind an equation, innermost first, with the offset in each."""
+    for code, offset in _stack(equation):
+        if code.co_filename in _TRACERS:
+            break
+        if is_authors(code.co_filename):
+            yield code, offset
 
 
 def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...]:
@@ -47,23 +52,9 @@ def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...
 
     A traceback stops at its own jaxpr, so `enclosing` gives those of the equations around it.
     """
-    found = []
-    for code, offset in _stack(equation):
-        if code.co_filename in _TRACERS:
-            break
-        if is_authors(code.co_filename):
-            found.append((code.co_filename, _line(code, offset)))
+    line = xla_client.Traceback.code_addr2line
+    found = [(code.co_filename, max(line(code, at), 0)) for code, at in authors_calls(equation)]
     return (*found, *(frame for frame in enclosing if frame not in found))
-
-
-def local_names(equation: Any) -> tuple[tuple[str, ...], ...]:
-    """The variables of the author's functions behind an equation, which the debugger shows."""
-    codes = itertools.takewhile(
-        lambda entry: entry[0].co_filename not in _TRACERS, _stack(equation)
-    )
-    return tuple(
-        code.co_varnames + code.co_cellvars for code, _ in codes if is_authors(code.co_filename)
-    )
 
 
 def pipeline_stage(equation: Any) -> str:
