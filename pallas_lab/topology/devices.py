@@ -1,14 +1,12 @@
 """Chips, and the objects that stand in for their JAX devices."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+import sys
+from typing import Any
 
 import jax
 
 from pallas_lab.errors import PallasLabError
-
-if TYPE_CHECKING:
-    from pallas_lab.topology.tpu_slice import Topology
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +33,25 @@ def number_of(device: Any) -> Any:
     return getattr(device, "id", device)
 
 
+_CANNOT_RUN = (
+    "This mesh holds stand-ins for TPU devices, so JAX cannot run on it. Pass the function to "
+    "lab.simulate, lab.compile or lab.run, or on a TPU build the mesh with "
+    "Topology.attached().mesh(...)."
+)
+
+
 class _StandInClient:
     """The CPU client, except for what JAX asks of a client only when it is about to compile."""
 
+    def __hash__(self) -> int:
+        # JAX 0.12.2 fails on the devices before it asks anything, but looks in its cache first.
+        if sys._getframe(1).f_code.co_name == "from_hlo":
+            raise PallasLabError(_CANNOT_RUN)
+        return id(self)
+
     def __getattr__(self, name: str) -> Any:
         if name in ("platform_version", "compile", "compile_and_load"):
-            raise PallasLabError(
-                "This mesh holds stand-ins for TPU devices, so JAX cannot run on it. Pass the "
-                "function to lab.simulate, lab.compile or lab.run, or on a TPU build the mesh "
-                "with Topology.attached().mesh(...)."
-            )
+            raise PallasLabError(_CANNOT_RUN)
         return getattr(jax.devices("cpu")[0].client, name)
 
 
@@ -65,12 +72,12 @@ class StandInDevice:
     """A TPU device that is not there. JAX traces and exports with it, but cannot run on it.
 
     Attributes:
-      topology: The topology that it belongs to.
+      topology: The `Topology` that it belongs to.
       id: Its position in `topology.devices`.
       chip: The position of its chip in `topology.chips`.
     """
 
-    topology: "Topology"
+    topology: Any
     id: int
     chip: int = dataclasses.field(compare=False)
     coords: tuple[int, int, int] = dataclasses.field(compare=False)

@@ -159,7 +159,7 @@ def test_resolve():
 
 
 def test_tpus_are_found_on_the_pci_bus(tmp_path):
-    for name, device in (("network", "0x0042"), ("tpu", "0x0063")):
+    for name, device in (("0000:00:03.0", "0x0042"), ("0000:00:04.0", "0x0063")):
         assert not has_tpu(tmp_path)
         (tmp_path / name).mkdir()
         (tmp_path / name / "vendor").write_text("0x1ae0\n")

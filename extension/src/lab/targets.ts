@@ -104,6 +104,8 @@ export class Targets {
     const checks = await call<Check[]>(`hosts/${host}/${route}`, "POST").catch((error: Error): Check[] => [
       { name: route, status: "error", detail: error.message, fix: "" },
     ]);
+    // Installing changes the host's Python, which an edit must not put back.
+    if (route === "install") await this.refresh();
     this.checks.set(host, checks);
     this.changed.emit();
     return checks.every((check) => check.status !== "error");

@@ -55,6 +55,8 @@ def _start(equation: Any, device_id: Any, at: Converter, refs: list[Any]) -> Non
     views, name = {}, "dma_start"
     for key, ref in zip(("source", "target", "received", "sent"), refs, strict=True):
         if indirect := as_indirect(at, ref):
+            if at.kernel is None or at.kernel.kind is CoreKind.TENSOR:
+                raise UnsupportedError("an indirect DMA on a TensorCore")
             views[key], (ids, ignored) = indirect
             if isinstance(ids, View):
                 views["ids"] = ids
