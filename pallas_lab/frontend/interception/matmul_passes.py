@@ -23,10 +23,16 @@ _FLOATS = jnp.float32, jnp.bfloat16
 _in_passes_p = jax_core.Primitive("dot_general_in_passes")
 
 
+def _widened(x: Any) -> Any:
+    """XLA may skip a rounding to bfloat16 that is undone at once. The MXU cannot."""
+    wide = x.astype(jnp.float32)
+    return lax.reduce_precision(wide, 8, 7) if x.dtype == jnp.bfloat16 else wide
+
+
 def _dot(a: Any, b: Any, *, dimensions: Any, depth: int, dtype: Any) -> Any:
     ((sum_a,), (sum_b,)), _ = dimensions
     passes = a.shape[sum_a] // depth
-    parts = [jnp.split(x.astype(jnp.float32), passes, n) for x, n in ((a, sum_a), (b, sum_b))]
+    parts = [jnp.split(_widened(x), passes, n) for x, n in ((a, sum_a), (b, sum_b))]
     products = (lax.dot_general(x, y, dimensions) for x, y in zip(*parts, strict=True))
     return functools.reduce(operator.add, products).astype(dtype)
 
