@@ -120,7 +120,7 @@ def page_copies(count: int, dma_order: str = "any") -> Call:
 
 PATTERNS: dict[str, tuple[Callable[[Any], Call], Any, Any, list[str]]] = {
     "All-to-all on one semaphore": (all_to_all, "v5e:4x8", "v5e:8x16", []),
-    "Strided loads": (strided_loads, 1000, 10_000, []),
+    "Strided loads": (strided_loads, 2000, 20_000, []),
     "Ragged DMAs": (ragged_copies, 300, 3000, []),
     "Page DMAs, racy": (page_copies, 1000, 10_000, ["race"]),
     "Page DMAs, fifo": (functools.partial(page_copies, dma_order="fifo"), 1000, 10_000, []),

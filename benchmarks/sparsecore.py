@@ -8,6 +8,7 @@ SJTU-IFS/pallas-kernel-corpus, commit 628b161, on one v6e chip. Exits 1 if the s
 """
 
 import os
+import runpy
 import sys
 import time
 from typing import Any
@@ -21,7 +22,7 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas import tpu_sc as plsc
-from measured.production import install
+from measured.production import download
 
 import pallas_lab as lab
 from pallas_lab.dispatch.last_run import last_run
@@ -78,17 +79,12 @@ def speed() -> bool:
 
 
 def estimates() -> bool:
-    install()
-    from tokamax._src.ops.ragged_gather import (
-        pallas_mosaic_tpu_kernel,
-        pallas_mosaic_v2_tpu_kernel,
-    )
-
+    folder = download("tokamax==0.0.13", "--no-deps") / "tokamax/_src/ops/ragged_gather"
     is_met = True
     for version, dtype, rows, side, measured_us in MEASURED:
-        module = pallas_mosaic_v2_tpu_kernel if version else pallas_mosaic_tpu_kernel
+        module = runpy.run_path(str(folder / f"pallas_mosaic{version}_tpu_kernel.py"))
 
-        def fn(square: Any, *args: Any, kernel: Any = module.ragged_gather_pallas) -> Any:
+        def fn(square: Any, *args: Any, kernel: Any = module["ragged_gather_pallas"]) -> Any:
             return kernel(*args), square @ square if square.size else None
 
         ids = np.random.default_rng(0).integers(4096, size=rows, dtype=np.int32)

@@ -19,9 +19,9 @@ TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 
 
 @functools.cache
-def install() -> Path:
-    """Into a folder of its own, which comes last on the path, so the environment stays as it is."""
-    folder = TOOLS / TOKAMAX.replace("==", "-")
+def download(requirement: str, *options: str) -> Path:
+    """Into a folder of its own, so that the environment stays as it is."""
+    folder = TOOLS / requirement.replace("==", "-")
     if not (folder / "tokamax").exists():
         uv = shutil.which("uv") or shutil.which("uv", path=TOOLS / "bin")
         pip = (
@@ -29,7 +29,13 @@ def install() -> Path:
             if uv
             else [sys.executable, "-m", "pip", "install"]
         )
-        subprocess.run([*pip, "--quiet", "--target", folder, TOKAMAX], check=True)
+        subprocess.run([*pip, "--quiet", "--target", folder, *options, requirement], check=True)
+    return folder
+
+
+@functools.cache
+def install() -> Path:
+    folder = download(TOKAMAX)
     sys.path.append(str(folder))
     # tokamax imports flax 0.12.12, which imports a name that JAX 0.12.2 dropped.
     vars(sys.modules["jax._src.tree_util"]).setdefault("_registry", {})

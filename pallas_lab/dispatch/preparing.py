@@ -27,6 +27,9 @@ from pallas_lab.text import size_text
 from pallas_lab.timing.work import Costs, site_costs
 from pallas_lab.topology import Topology
 
+BORROWED_BYTES = 1 << 28
+"""A NumPy argument of this size is not copied, so the author can still change it."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
@@ -115,7 +118,7 @@ def prepare(traced: Traced, mode: Mode) -> Prepared:
 
 
 def snapshot(traced: Traced, prepared: Prepared) -> list[Any]:
-    """A read-only copy of each argument whose value is needed, and None for the rest."""
+    """Each argument whose value is needed, read-only, and None for the rest."""
     code = prepared.code
     values: list[Any] = []
     for argument, var in zip(traced.args, code.program.main.inputs, strict=True):
@@ -135,10 +138,9 @@ def snapshot(traced: Traced, prepared: Prepared) -> list[Any]:
             raise PallasLabError(
                 f"Argument {var.name} spans hosts, so its values are not here. Gather it first."
             )
-        is_immutable = isinstance(argument, jax.Array)
-        values.append(
-            np.array(plain_value(argument), var.dtype, copy=not is_immutable or None, order="C")
-        )
+        value = plain_value(argument)
+        must_copy = not isinstance(argument, jax.Array) and value.nbytes < BORROWED_BYTES
+        values.append(np.array(value, var.dtype, copy=must_copy or None, order="C").view())
         values[-1].flags.writeable = False
     return values
 

@@ -4,14 +4,24 @@ import contextlib
 import dataclasses
 from typing import Any
 
-from pallas_lab.dispatch.preparing import prepare, snapshot
+import numpy as np
+
+from pallas_lab.dispatch.preparing import BORROWED_BYTES, prepare, snapshot
 from pallas_lab.dispatch.progress import Progress
+from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.tracing.tracer import Traced
 from pallas_lab.record.run_record import Record
 from pallas_lab.simulator.code import ProgramCode
 from pallas_lab.simulator.conditions import Conditions, Mode
 from pallas_lab.simulator.machine import run_program
 from pallas_lab.simulator.python_tuning import on_one_thread, without_collection
+
+
+def _checksums(array: np.ndarray) -> bytes:
+    """The sum of each page, which is several times quicker than a copy or a hash."""
+    raw = array.reshape(-1).view(np.uint8)
+    pages, rest = np.split(raw, [raw.size // 4096 * 4096])
+    return pages.view(np.uint64).reshape(-1, 512).sum(1).tobytes() + rest.tobytes()
 
 
 class Replay:
@@ -22,6 +32,16 @@ class Replay:
     def __init__(self, traced: Traced, mode: Mode, conditions: Conditions) -> None:
         self.prepared, self.mode, self.conditions = prepare(traced, mode), mode, conditions
         self.arguments = snapshot(traced, self.prepared)
+        self._borrowed = [
+            (name, value, _checksums(value))
+            for name, given, value in zip(
+                traced.arg_names, traced.args, self.arguments, strict=True
+            )
+            if isinstance(given, np.ndarray)
+            and value is not None
+            and given.nbytes >= BORROWED_BYTES
+        ]
+        self._has_run = False
         self.traced = dataclasses.replace(traced, args=())
 
     def __call__(self, **changes: Any) -> Record:
@@ -34,6 +54,13 @@ class Replay:
         return self.run(prepare(self.traced, mode).code, conditions)
 
     def run(self, code: ProgramCode, conditions: Conditions) -> Record:
+        for name, value, sums in self._borrowed if self._has_run else ():
+            if _checksums(value) != sums:
+                raise PallasLabError(
+                    f"Argument {name} has changed since this run, and was too large to copy. "
+                    "Simulate again to see its values."
+                )
+        self._has_run = True
         with (
             without_collection(),
             self.traced.value_settings(),

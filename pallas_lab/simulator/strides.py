@@ -3,9 +3,9 @@
 NumPy can read and write these in place, however large the buffer is.
 """
 
-import dataclasses
+import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from pallas_lab.record.regions import Region
 Axis = tuple[int, int]  # A size, and a step in elements of the buffer.
 
 
-@dataclasses.dataclass(frozen=True)
-class Strided:
+class Strided(NamedTuple):
     """Attributes:
     offset: The flat position of the first element.
     word: The elements of the buffer that a bitcast has joined into one, low bits first.
@@ -26,13 +25,14 @@ class Strided:
     axes: tuple[Axis, ...]
     word: Axis = (1, 1)
 
-    @classmethod
-    def whole(cls, shape: tuple[int, ...]) -> "Strided":
-        return cls(0, tuple((size, math.prod(shape[n + 1 :])) for n, size in enumerate(shape)))
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def whole(shape: tuple[int, ...]) -> "Strided":
+        return Strided(0, tuple((size, math.prod(shape[n + 1 :])) for n, size in enumerate(shape)))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(size for size, _ in self.axes)
+        return tuple([size for size, _ in self.axes])
 
     def indexed(self, index: tuple[Any, ...]) -> "Strided":
         offset, axes = self.offset, []
@@ -75,11 +75,14 @@ class Strided:
         if 0 in self.shape or not shape:
             return (0, 0) * len(shape)
         runs = _merged(sorted((*self.axes, self.word), key=lambda axis: -axis[1]))
-        corner = np.unravel_index(self.offset, shape)
-        far = np.unravel_index(self.offset + sum((n - 1) * step for n, step in runs), shape)
-        box = Strided.whole(shape).indexed(tuple(map(slice, corner, np.add(far, 1))))
-        if _merged(box.axes) == runs:
-            return tuple(int(n) for a, b in zip(corner, far, strict=True) for n in (a, b + 1))
+        first, last = self.offset, self.offset + sum([(n - 1) * step for n, step in runs])
+        box, axes = [], []
+        for size, step in Strided.whole(shape).axes:
+            start, stop = first // step % size, last // step % size + 1
+            box += start, stop
+            axes.append((max(stop - start, 0), step))
+        if _merged(axes) == runs:
+            return tuple(box)
         return self._cells(np.array(self.offset), runs, shape)
 
     def region_of_rows(self, rows: np.ndarray, shape: tuple[int, ...]) -> Region:

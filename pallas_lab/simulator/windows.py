@@ -1,9 +1,8 @@
 """The general path for ref views: strides, gathers, masks, reshapes and bitcasts."""
 
-import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,21 +18,20 @@ Steps = tuple[tuple[str, Any], ...]
 _MOST_ELEMENTS = 1 << 27
 
 
-@dataclasses.dataclass(frozen=True)
-class Address:
+class Address(NamedTuple):
     """Where a view's elements lie.
 
     Attributes:
-      index: The NumPy index of the plain slice that the view begins with.
+      slices: The NumPy index of the plain slice that the view begins with.
       pieces: None if that is the whole view. Else, for each element, the numbers of its pieces
         within the slice, low bits first, or -1 where there is padding.
       piece_bits: The narrowest type that the view passes through.
-      strided: Replaces `index` and `pieces` if the elements lie at regular steps.
+      strided: Replaces `slices` and `pieces` if the elements lie at regular steps.
       kept: With `strided`, the box of the view that a mask has left.
       is_whole: It holds every bit of each element that it touches.
     """
 
-    index: tuple[Any, ...]
+    slices: tuple[Any, ...]
     shape: tuple[int, ...]
     dtype: Any
     region: Region
@@ -48,6 +46,10 @@ class OutsideError(Exception):
     """An index is out of bounds; the arguments are the whole index and the shape that it met."""
 
 
+def _gathers(dims: tuple[Any, ...]) -> bool:
+    return np.ndarray in map(type, dims)
+
+
 def _checked(dims: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
     index: list[Any] = []
     for dim, extent in zip(dims, shape, strict=False):
@@ -56,7 +58,7 @@ def _checked(dims: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
             low, high = (start, start + (size - 1) * stride) if size else (0, -1)
             index.append(slice(low, high + 1, stride))
         else:
-            size, low, high = 1, np.min(dim), np.max(dim)
+            size, (low, high) = 1, (dim.min(), dim.max()) if _gathers((dim,)) else (dim, dim)
             index.append(dim)
         if size < 0 or low < 0 or high >= extent:
             raise OutsideError(dims, shape)
@@ -66,7 +68,7 @@ def _checked(dims: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
 def _leading_slice(shape: tuple[int, ...], steps: Steps) -> tuple[list[Any], Steps]:
     dims: list[Any] = [range(size) for size in shape]
     while steps and steps[0][0] == "index":
-        if any(isinstance(dim, np.ndarray) and dim.ndim for dim in steps[0][1]):
+        if _gathers(steps[0][1]):
             break
         open_axes = [axis for axis, dim in enumerate(dims) if isinstance(dim, range)]
         index = _checked(steps[0][1], tuple(len(dims[axis]) for axis in open_axes))
@@ -121,7 +123,7 @@ def _strided(var: Var, index: tuple[Any, ...], steps: Steps) -> Strided | None:
     for kind, argument in steps:
         if view is None:
             break
-        if kind == "index" and not any(np.ndim(d) for d in argument if not isinstance(d, tuple)):
+        if kind == "index" and not _gathers(argument):
             view = view.indexed(_checked(argument, view.shape))
         elif kind == "reshape":
             view = view.reshaped(argument)
@@ -176,9 +178,7 @@ _remembered = functools.lru_cache(maxsize=1024)(_address)
 
 def address(var: Var, site: int, steps: Steps, mask: Any = None, plain: bool = False) -> Address:
     """Stops the core if the view is not inside the buffer."""
-    gathers = any(
-        isinstance(d, np.ndarray) for kind, dims in steps if kind == "index" for d in dims
-    )
+    gathers = any([_gathers(dims) for kind, dims in steps if kind == "index"])
     if mask is not None and np.all(mask):
         mask = None
     try:
@@ -241,7 +241,7 @@ class Window:
     def as_strided(self) -> Strided | None:
         place = self._place
         if place.strided is None and place.pieces is None:
-            return Strided.whole(self.buffer.var.shape).indexed(place.index)
+            return Strided.whole(self.buffer.var.shape).indexed(place.slices)
         return place.strided if place.kept is None else None
 
     def _locate(self, part: np.ndarray, pieces: np.ndarray) -> tuple[Any, Any]:
@@ -259,7 +259,7 @@ class Window:
             filled = np.broadcast_to(other, place.shape).astype(place.dtype)
             filled[place.kept] = values
             return filled
-        part = self.buffer.data[(*place.index, ...)]
+        part = self.buffer.data[(*place.slices, ...)]
         if place.pieces is None:
             return part.copy()
         elements, shifts = self._locate(part, np.maximum(place.pieces, 0))
@@ -278,7 +278,7 @@ class Window:
             words = np.broadcast_to(value, place.shape).astype(place.dtype, copy=False)
             place.strided.write(self.buffer.data, words[place.kept or ...])
             return
-        part = self.buffer.data[(*place.index, ...)]
+        part = self.buffer.data[(*place.slices, ...)]
         if place.pieces is None:
             part[...] = value
             return

@@ -113,3 +113,23 @@ def test_an_error_of_tracing_passes_through_with_the_authors_frame():
     with pytest.raises(ValueError) as caught:
         lab.simulate(pl.pallas_call(kernel, TILE), normal(8, 128))
     assert "kernel" in [entry.name for entry in caught.traceback]
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_replay_never_sees_an_argument_that_has_changed(monkeypatch, is_large):
+    def kernel(x, out):
+        doubled = 2 * x[...]
+        out[...] = doubled
+
+    if is_large:
+        for module in ("preparing", "replaying"):
+            monkeypatch.setattr(f"pallas_lab.dispatch.{module}.BORROWED_BYTES", 1024)
+    x = np.ones((12, 128), np.float32)
+    run = lab.simulate(pl.pallas_call(kernel, x), x)
+    assert (run.values("doubled")[0].array == 2).all()
+    x[3, 5] = 7
+    if is_large:
+        with pytest.raises(lab.PallasLabError, match="has changed since this run"):
+            run.values("doubled")
+    else:
+        assert (run.values("doubled")[0].array == 2).all()
