@@ -15,6 +15,7 @@ nav:
       - verifying.md
       - exploring.md
       - ci.md
+      - sparsecore.md
       - primitives.md
   - Making it fast:
       - lint.md

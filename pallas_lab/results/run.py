@@ -127,6 +127,8 @@ class Run:
         """Where the estimated time goes, what bounds it, and what might help."""
         from pallas_lab.results.summary import summarize
 
+        if self._witness_of:
+            raise PallasLabError("A witness's pauses are invented, so it has no estimated time.")
         return summarize(self._timeline(), self._finished)
 
     def plot(self, ax: Any = None, *, start_ns: float = 0, end_ns: float | None = None) -> Any:

@@ -42,6 +42,14 @@ def test_the_version_1_sample_opens():
     assert (run.trace.dmas["kind"] == "remote").sum() == 12 and saving.finding_values(run)
 
 
+def test_the_version_2_sample_opens_as_a_witness():
+    run = lab.load(SAMPLE.with_name("witness_v2.plrun"))
+    assert "replayed as a witness" in run.headline() and run.estimated_seconds is None
+    changed = (run.outputs != run._witness_of.outputs).sum()
+    assert changed and f"{changed:,} of 4,096 elements" in run.findings[0].message
+    assert (run.trace.spans["kind"] == "delay").sum() == 1
+
+
 def edited(tmp_path, change):
     with zipfile.ZipFile(SAMPLE) as old, zipfile.ZipFile(tmp_path / "edited", "w") as new:
         manifest = json.loads(old.read("run.json"))

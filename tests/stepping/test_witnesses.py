@@ -77,6 +77,8 @@ def test_equal_values_leave_the_outputs_and_it_says_so():
     assert "outputs stay the same" in witness.findings[0].message
     with pytest.raises(lab.PallasLabError, match="witness already"):
         witness.witness(witness.findings[0])
+    with pytest.raises(lab.PallasLabError, match="no estimated time"):
+        witness.summary()
 
 
 def test_what_has_no_witness_says_why(tmp_path):

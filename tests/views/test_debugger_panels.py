@@ -179,10 +179,34 @@ def test_semaphores_source_and_memory_follow_the_cursor(page, show):
 def test_a_leaked_signal_stays_on_its_semaphore(page, show):
     shown = show(simulated("faulty/missing_wait_send"))
     value = shown.panel("semaphores").locator(".semaphore", has_text="send_sem").locator(".value")
+    expect(value).to_have_text("4 KiB")
     page.get_by_label("Time cursor").fill("0")
     expect(value).to_have_text("0")
     page.get_by_label("Time cursor").fill("1000")
     expect(value).to_have_text("4 KiB")
+
+
+def test_the_semaphores_agree_with_the_finding_and_show_both_ends_of_a_copy(page, show):
+    semaphores = show(simulated("faulty/wait_larger_than_copy")).panel("semaphores")
+    expect(semaphores.locator(".stalls")).to_contain_text("holds 12 KiB of 16 KiB")
+    shown = show(ring())
+    page.get_by_label("Time cursor").fill("1000")
+    expect(semaphores.locator(".stalls")).to_have_text("No core is stalled at the cursor.")
+    copy = second_copy(shown.run, "x=1")
+    track = shown.panel("schedule").locator(".lane").nth(1).get_by_text("remote DMAs")
+    page.mouse.click(*shown.point("schedule", (copy.start_ns + copy.end_ns) / 2, track))
+    expect(semaphores.locator(".semaphore")).to_contain_text([re.compile("recv.*x=2|x=2.*recv")])
+    expect(semaphores.locator(".semaphore", has_text="send")).not_to_have_count(0)
+
+
+def test_64_chips_show_their_schedule_and_mesh_on_one_screen(page, show):
+    page.set_viewport_size({"width": 1000, "height": 800})
+    shown = show(ring("v5e:8x8", 64))
+    page.get_by_label("Time cursor").fill("500")
+    stalls = shown.panel("semaphores").locator(".stalls")
+    for part in (shown.panel("schedule"), shown.panel("mesh"), stalls):
+        expect(part).to_be_in_viewport(ratio=0.99)
+    assert stalls.evaluate("node => node.scrollHeight <= node.clientHeight")
 
 
 def test_a_race_shows_both_accesses_and_a_deadlock_its_cycle(page, show):

@@ -14,6 +14,7 @@ from pallas_lab.results.finding import file_label
 from pallas_lab.results.run import Run
 from pallas_lab.results.saving import finding_values
 from pallas_lab.results.schema import SPAN_KINDS
+from pallas_lab.results.summary import Summary
 from pallas_lab.views.debugger import findings
 from pallas_lab.views.debugger.listings import listings
 from pallas_lab.views.debugger.outcomes import outcomes
@@ -150,15 +151,16 @@ class Debugger(View):
         return sum(len(table["lane"]) for table in self._tables.values())
 
     @functools.cached_property
-    def _summary(self) -> Any:
-        return self._run.summary()
+    def _summary(self) -> Summary | None:
+        return None if self._run._witness_of else self._run.summary()
 
     @functools.cached_property
     def _findings(self) -> list[dict[str, Any]]:
         """The run's own findings in their order, and then the advice of its summary."""
         own = self._run.findings
         # Advice on speed is noise beside an error, and is drawn from a run that went wrong.
-        advice = [one for one in self._summary.warnings if self._run.ok and one not in own]
+        warnings = self._summary.warnings if self._summary and self._run.ok else []
+        advice = [one for one in warnings if one not in own]
         return [findings.describe(one, self._catalog, self._tables) for one in (*own, *advice)]
 
     @functools.cached_property
@@ -173,7 +175,7 @@ class Debugger(View):
 
     @functools.cached_property
     def _data(self) -> dict[str, Any]:
-        run, catalog = self._run, self._catalog
+        run, catalog, summary = self._run, self._catalog, self._summary
         places = [frame for site in catalog["sites"] for frame in site["frames"][:1]]
         places += [(p["file"], p["line"]) for one in self._findings for p in one["places"]]
         numbers = {file["path"]: n for n, file in enumerate(self._files)}
@@ -191,9 +193,9 @@ class Debugger(View):
             "never_ran": idle,
             "outcomes": self._outcomes[0] if run._witness_of else None,
             "findings": self._findings,
-            "verdict": "" if run._witness_of else self._summary.verdict,
-            "figures": self._summary.rows(),
-            "basis": self._summary.basis,
+            "verdict": summary.verdict if summary else "",
+            "figures": summary.rows() if summary else [],
+            "basis": summary.basis if summary else "",
             "span_kinds": SPAN_KINDS,
         }
 

@@ -38,7 +38,7 @@ export class Findings implements Panel {
     }
     const prints = [...tables.spans.kind.keys()].filter((row) => data.span_kinds[tables.spans.kind[row]] === "print");
     if (prints.length) this.add("debug_print", "note", plural(prints.length, "line"), () => this.printed(prints));
-    this.add("time", "note", "where the estimated time goes", () => this.figures());
+    if (data.figures.length) this.add("time", "note", "where the estimated time goes", () => this.figures());
     this.body = h("div", { class: "findings-split" }, this.list, this.detail);
     onKeys(this.list, {
       ArrowUp: () => this.open(this.shown - 1),
@@ -107,11 +107,10 @@ export class Findings implements Panel {
       "div",
       { class: "words" },
       h("b", {}, headline),
-      h("div", { class: "places" }, places),
+      h("div", { class: "places of-source" }, places),
       h("p", {}, rest.join("\n").trim()),
       finding.hint && h("p", {}, h("b", {}, "Hint: "), finding.hint),
       finding.allowed && h("p", { class: "pl-muted" }, "This is allowed, and does not count as an error."),
-      finding === model.data.findings[0] && outcomePictures(model.host),
     );
     if (finding.waits.length) return [text, waitGraph(model, finding)];
     return [
@@ -121,6 +120,7 @@ export class Findings implements Panel {
           "div",
           { class: "accesses" },
           finding.moments.map((_, n) => this.access(finding, n)),
+          finding === model.data.findings[0] && outcomePictures(model.host),
           !model.data.outcomes && [
             h("p", { class: "pl-muted" }, "The schedule shows one possible timing. Nothing keeps these two apart."),
             finding.writes.length > 0 && this.witnessButton(model.data.findings.indexOf(finding)),
