@@ -5,13 +5,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from pallas_lab.program.ir import Frame
-from pallas_lab.record.regions import Cells
+from pallas_lab.record.regions import Cells, Region
 from pallas_lab.record.run_record import Record
 from pallas_lab.record.sites import Site
 from pallas_lab.record.storage import BufferInfo, SemaphoreInfo
 from pallas_lab.results.finding import file_label
 
 _LONGEST_FILE = 1 << 20
+_MOST_RUNS = 1 << 18  # Of scattered cells, which a notebook has to store whole.
 
 
 class Numbering(dict[Hashable, int]):
@@ -74,13 +75,13 @@ class Catalog:
         topology = record.topology
         self.buffers = Numbering(lambda n: _buffer(record.buffers[n]))
         self.semaphores = Numbering(lambda n: _semaphore(record.semaphores[n]))
-        self.regions = Numbering(
-            lambda r: [*r.bounds, 0] if isinstance(r, Cells) else list(map(int, r))
-        )
+        self.regions = Numbering(self._region)
+        self._runs_left = _MOST_RUNS
         self.routes = Numbering(list)
         self.labels = Numbering(str)
         lists = ("buffers", "semaphores", "regions", "routes", "labels")
         self.data = {name: getattr(self, name).listed for name in lists}
+        self.data["scattered"] = []
         self.data |= {name: list(entries) for name, entries in code.items()}
         self._files = {file["path"]: n for n, file in enumerate(code["files"])}
         self.data["topology"] = {
@@ -110,6 +111,15 @@ class Catalog:
             }
             for lane in record.cores
         ]
+
+    def _region(self, region: Region) -> list[int]:
+        if not isinstance(region, Cells):
+            return list(map(int, region))
+        if region.starts.size <= self._runs_left:
+            self._runs_left -= region.starts.size
+            runs = {"length": int(region.length), "starts": region.starts.tolist()}
+            self.data["scattered"].append({"region": len(self.regions.listed), **runs})
+        return [*region.bounds, 0]
 
     def site_on(self, site: int, frames: Sequence[Frame]) -> int:
         """A site like this one, on the line of some of the operations that come before it."""

@@ -123,3 +123,10 @@ def test_perfettos_slices_nest_once_each_number_is_rounded(tmp_path):
             assert round(start) >= ends.get(event["tid"], 0)
             ends[event["tid"]] = round(start) + round(length)
     assert len(ends) > 2
+
+
+def test_the_rows_of_an_indirect_copy_are_saved(tmp_path):
+    table, ids = np.zeros((16, 128), np.float32), np.int32([9, 2, 4])
+    lab.simulate(lab.examples.embedding_lookup, table, ids, topology="v6e").save(tmp_path / "run")
+    (runs,) = lab.load(tmp_path / "run").trace._catalog["scattered"]
+    assert (runs["length"], runs["starts"]) == (128, [0, 2 * 128, 4 * 128, 9 * 128])
