@@ -1,5 +1,6 @@
 """A remote host as its user meets it: the form, an edited kernel, and a link that drops."""
 
+import re
 import sys
 
 import pytest
@@ -136,7 +137,7 @@ def test_add_edit_and_install_a_host_and_see_a_widget_from_it(lab, page, sshd, t
 
     (sshd.home / "my runs").mkdir()
     click(card, "Edit")
-    assert "pallas-lab" in form.get_by_label("Python on the host").input_value()
+    expect(form.get_by_label("Python on the host")).to_have_value(re.compile("pallas-lab"))
     form.get_by_text("More settings").click()
     form.get_by_label("Working directory").fill("~/my runs")
     click(form, "Save")

@@ -1,5 +1,5 @@
 /** The compiler explorer: source on the left, a stage on the right, one selected line for both. */
-import { h, plural, type Host, type Mount } from "../kit";
+import { button, h, plural, type Host, type Mount } from "../kit";
 import { lineNumber, sum, type Kernel, type Line, type Listing, type Report, type Stage } from "./data";
 import { ListingPane } from "./listing";
 import { facts, findingBox, logPanel, vmemPanel } from "./panels";
@@ -11,10 +11,6 @@ import "./style.css";
 const TABS = { jaxpr: "jaxpr", mosaic: "Mosaic", hlo: "HLO", bundles: "Bundles", vmem: "VMEM", log: "Log" };
 type Tab = keyof typeof TABS;
 const TAB_NAMES = Object.keys(TABS) as Tab[];
-
-function button(label: string, text: string, onclick: () => void): HTMLButtonElement {
-  return h("button", { class: "pl-button", "aria-label": label, title: label, onclick }, text);
-}
 
 class Explorer {
   private readonly source: SourcePane;

@@ -1,5 +1,5 @@
 /** The breakpoints under the source, each with its condition. */
-import { h } from "../kit";
+import { button, h } from "../kit";
 import { button } from "./controls";
 import type { Model } from "./model";
 import type { Breakpoint, Stepping } from "./stepping";

@@ -1,5 +1,5 @@
 /** Small parts that the panels share. */
-import { h, svg, type Child } from "../kit";
+import { button, h, svg, type Child } from "../kit";
 import { clamp } from "./data";
 import { descriptionNodes, type Description } from "./wording";
 
@@ -34,10 +34,6 @@ export function icon(name: keyof typeof ICONS): SVGElement {
     { viewBox: "0 0 12 12", class: `icon ${name}`, "aria-hidden": true },
     svg("path", { d: ICONS[name] }),
   );
-}
-
-export function button(label: string, content: Child, onclick: () => void): HTMLButtonElement {
-  return h("button", { class: "pl-button", "aria-label": label, title: label, onclick }, content);
 }
 
 export function toggle(

@@ -1,6 +1,6 @@
 /** A list of the findings, the prints and the time's figures, beside the one that is open. */
-import { h, plural, type Child } from "../kit";
-import { button, link, onKeys, reveal, type Panel } from "./controls";
+import { button, h, plural, type Child } from "../kit";
+import { link, onKeys, reveal, type Panel } from "./controls";
 import { clamp, type Finding } from "./data";
 import { ValueCard, placeOf } from "./heat";
 import type { Model } from "./model";

@@ -1,6 +1,6 @@
 /** The debugger: seven panels over one cursor and one selection. */
-import { h, plural, timeText, type Host, type Mount } from "../kit";
-import { Tooltip, button, icon, onKeys, toggle, type Panel } from "./controls";
+import { button, h, plural, timeText, type Host, type Mount } from "../kit";
+import { Tooltip, icon, onKeys, toggle, type Panel } from "./controls";
 import type { Data } from "./data";
 import { Findings } from "./findings";
 import { Memory } from "./memory";

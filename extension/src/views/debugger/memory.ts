@@ -1,6 +1,6 @@
 /** One buffer at the cursor, and what last wrote the element that is picked. */
-import { Surface, h, type Child } from "../kit";
-import { button, icon, link, onKeys, toggle, type Panel } from "./controls";
+import { button, Surface, h, type Child } from "../kit";
+import { icon, link, onKeys, toggle, type Panel } from "./controls";
 import { clamp, countWhile } from "./data";
 import { cover, planeOf, sampleGrid, type Extent } from "./grid";
 import { placeOf } from "./heat";

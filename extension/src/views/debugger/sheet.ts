@@ -30,7 +30,7 @@ export interface Rows {
   missed?(y: number): void;
 }
 
-export function tickStep(roughNs: number): number {
+function tickStep(roughNs: number): number {
   const power = 10 ** Math.floor(Math.log10(roughNs));
   return power * [1, 2, 5, 10].find((factor) => factor * power >= roughNs)!;
 }

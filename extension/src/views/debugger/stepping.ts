@@ -1,6 +1,6 @@
 /** Where stepping has stopped, the breakpoints, and the requests that move through the kernel. */
-import { h } from "../kit";
-import { button, icon } from "./controls";
+import { button, h } from "../kit";
+import { icon } from "./controls";
 import type { Model } from "./model";
 import { WAITING, lackOfReplay } from "./values";
 

@@ -1,6 +1,6 @@
 /** Moves the cursor and the window: play, step, zoom, and Perfetto's keys. */
-import { h } from "../kit";
-import { button, icon } from "./controls";
+import { button, h } from "../kit";
+import { icon } from "./controls";
 import { laneOptions } from "./lanes";
 import type { Model } from "./model";
 import { timeAt } from "./wording";

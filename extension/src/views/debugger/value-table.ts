@@ -1,6 +1,6 @@
 /** One variable: a picture, a page of its exact numbers, and the way back to what made it. */
-import { h, type Child, type Payload } from "../kit";
-import { button, link, onKeys } from "./controls";
+import { button, h, type Child, type Payload } from "../kit";
+import { link, onKeys } from "./controls";
 import { clamp } from "./data";
 import { heatPicture } from "./heat";
 import type { Model } from "./model";

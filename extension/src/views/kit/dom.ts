@@ -46,3 +46,7 @@ export function svg<Tag extends keyof SVGElementTagNameMap>(
 ): SVGElementTagNameMap[Tag] {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
+
+export function button(label: string, content: Child, onclick: () => void): HTMLButtonElement {
+  return h("button", { class: "pl-button", "aria-label": label, title: label, onclick }, content);
+}

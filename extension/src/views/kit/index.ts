@@ -1,6 +1,6 @@
 /** What every view shares. A view exports `mount: Mount<Data>` from its `index.ts`. */
 export { Surface } from "./canvas";
-export { h, svg, type Child } from "./dom";
+export { button, h, svg, type Child } from "./dom";
 export { plural, sizeText, timeText } from "./format";
 export type { Host, Mount } from "./host";
 export type { Column, Payload } from "./payload";
