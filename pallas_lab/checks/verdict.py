@@ -1,5 +1,7 @@
 """All the checks, with the likeliest cause first."""
 
+from collections.abc import Callable
+
 from pallas_lab.checks import (
     deadlock,
     entry,
@@ -43,7 +45,8 @@ def _rank(finding: Finding) -> tuple[bool, bool, int]:
     return not finding.details.get("steers"), finding.severity != "error", KINDS.index(finding.kind)
 
 
-def judge(evidence: Evidence) -> list[Finding]:
+def judge(evidence: Evidence, announce: Callable[[str], object] = str) -> list[Finding]:
     for check in CHECKS:
+        announce(f"checking for {check.kinds[-1]}")
         evidence.earlier += check.find(evidence)
     return sorted(evidence.earlier, key=_rank)

@@ -1,13 +1,12 @@
 """A program with its arguments, which can be run as often as the checks and the debugger need."""
 
-import contextlib
 import dataclasses
 from typing import Any
 
 import numpy as np
 
 from pallas_lab.dispatch.preparing import BORROWED_BYTES, prepare, snapshot
-from pallas_lab.dispatch.progress import Progress
+from pallas_lab.dispatch.progress import showing
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.tracing.tracer import Traced
 from pallas_lab.record.run_record import Record
@@ -65,7 +64,7 @@ class Replay:
             without_collection(),
             self.traced.value_settings(),
             on_one_thread(self.prepared.has_small_matmuls),
-            contextlib.closing(Progress(self.traced.name)) as progress,
+            showing(self.traced.name) as progress,
         ):
             conditions = dataclasses.replace(conditions, progress=progress)
             return run_program(code, self.traced.topology, conditions, self.arguments)

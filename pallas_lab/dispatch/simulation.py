@@ -11,6 +11,7 @@ from pallas_lab.dispatch import self_test
 from pallas_lab.dispatch.inspecting import Inspector
 from pallas_lab.dispatch.last_run import last_run, signature
 from pallas_lab.dispatch.preparing import print_if_asked, results
+from pallas_lab.dispatch.progress import showing
 from pallas_lab.dispatch.replaying import Replay
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.tracing.tracer import Traced, trace
@@ -69,7 +70,8 @@ def simulate_unproved(traced: Traced) -> Run:
 
 def execute(traced: Traced, options: Options, **how: Any) -> Run:
     self_test.require(self_test.verdicts, simulate_unproved)
-    return _execute(traced, options, **how)
+    with showing(traced.name, "generating code"):
+        return _execute(traced, options, **how)
 
 
 def _execute(
@@ -95,9 +97,9 @@ def _execute(
     mode = Mode(arithmetic, accesses, options.matmul_precision, plain=plain)
     limits = Limits(options.max_steps, options.max_events)
     replay = Replay(traced, mode, Conditions(limits, quiet=True, **conditions))
-    prepared, topology = replay.prepared, traced.topology
+    prepared, topology, name = replay.prepared, traced.topology, traced.name
     described = describe_code(prepared.code.sites)
-    with without_collection():
+    with without_collection(), showing(traced.name, "running") as progress:
         record = replay(quiet=False)
         if strays.matter(record, replay):
             replay.conditions = dataclasses.replace(replay.conditions, stray=None)
@@ -111,15 +113,17 @@ def _execute(
         findings = judge(
             Evidence(
                 prepared.code.program, record, dma_order, rerun, options.check_nans, plain, accesses
-            )
+            ),
+            progress.enter,
         )
     outputs = results(traced, record.outputs) if arithmetic else None
     record.outputs, record.replicas = None, []
+    progress.enter("estimating the time")
     refined = refine(record.sites_run()) if refine and finished else None
 
     def tables() -> Tables:
         costs = site_costs(record.sites, topology, refined) if refined else prepared.costs
-        with without_collection():
+        with without_collection(), showing(name, "estimating the time"):
             return Tables(record, described, costs)
 
     timeline = known or Trace(tables)
@@ -168,7 +172,7 @@ def simulate(
       max_events: The most loads, stores, DMAs and waits of all cores together.
     """
     options = Options(dma_order, matmul_precision, check_nans, max_steps, max_events)
-    with without_collection():
+    with without_collection(), showing(getattr(fn, "__name__", "function"), "tracing"):
         traced = trace(fn, args, topology)
         print_if_asked(traced)
         return execute(traced, options)

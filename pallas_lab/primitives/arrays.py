@@ -52,8 +52,8 @@ def _dot(op: Op, a: Any, b: Any) -> np.ndarray:
     free_a = [n for n in range(a.ndim) if n not in (*sum_a, *batch_a)]
     free_b = [n for n in range(b.ndim) if n not in (*sum_b, *batch_b)]
     batch, depth = math.prod(a.shape[n] for n in batch_a), math.prod(a.shape[n] for n in sum_a)
-    a = np.ascontiguousarray(a, np.float32).reshape(a.shape).transpose(*batch_a, *free_a, *sum_a)
-    b = np.ascontiguousarray(b, np.float32).reshape(b.shape).transpose(*batch_b, *sum_b, *free_b)
+    a = elementwise.widened(a).transpose(*batch_a, *free_a, *sum_a)
+    b = elementwise.widened(b).transpose(*batch_b, *sum_b, *free_b)
     a, b = a.reshape(batch, -1, depth), b.reshape(batch, depth, -1)
     step = op.params.get("pass_depth", depth)
     product = a[..., :step] @ b[:, :step]

@@ -1,5 +1,6 @@
 """Kernel calls, `shard_map` and collectives."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,8 @@ def _body(outer: Emitter, op: Op, index: int) -> Callable[..., Coroutine]:
     body = kernel.bodies[index]
     code = type(outer)(outer.unit, op, body.kind)
     code.unchanging = set() if code.mode.plain else sharing.unchanging_refs(kernel)
+    extents = (int(var.value) for var in kernel.grid if var.value is not None)
+    code.repeats = outer.repeats * math.prod([*extents, *body.cores])
     code.branch(op, index)
     return code.function(
         "kernel", [*kernel.extent, *body.position, *kernel.step, *kernel.refs], "()"
@@ -95,6 +98,7 @@ def _kernel(code: Emitter, op: Op) -> None:
 def _shard_map(code: Emitter, op: Op) -> None:
     code.boundary()
     (body,), inner = op.blocks, type(code)(code.unit)
+    inner.repeats = code.repeats * (1 if op.params["nested"] else len(op.params["layout"].devices))
     inner.block(body)
     run = code.hold(
         inner.function("on_each_device", body.inputs, inner.names(body.outputs)), "body"

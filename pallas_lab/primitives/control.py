@@ -77,7 +77,8 @@ def _scan(code: Emitter, op: Op) -> None:
     _copy(code, body.inputs[:carried], op.inputs[:carried])
     for stacked in filter(wants, op.outputs[carried:]):
         code.line(f"{code.target(stacked)} = np.empty({stacked.shape}, {code.hold(stacked.dtype)})")
-    turn, outer = code.temporary("0"), code.unroll
+    turn, outer = code.temporary("0"), (code.unroll, code.repeats)
+    code.repeats *= length
     unroll = op.params["unroll"]
     code.unroll *= max(1, length if unroll is True or unroll == 0 else min(unroll, length))
     with code.indented(f"for {turn} in range({length}){'[::-1]' if op.params['reverse'] else ''}:"):
@@ -89,5 +90,5 @@ def _scan(code: Emitter, op: Op) -> None:
             if wants(stacked):
                 code.line(f"{code.target(stacked)}[{turn}] = {code.name(row)}")
         _copy(code, body.inputs[:carried], body.outputs[:carried])
-    code.unroll = outer
+    code.unroll, code.repeats = outer
     _copy(code, op.outputs[:carried], body.inputs[:carried])

@@ -8,6 +8,7 @@ import numpy as np
 from pallas_lab.program.ir import Op, bits
 
 FLOAT32, BFLOAT16 = np.dtype(np.float32), np.dtype(jnp.bfloat16)
+_SHIFTED_ELEMENTS = 1 << 12
 _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _COMPARISONS = {name: f"{{0}} {sign} {{1}}" for name, sign in _SIGNS.items()}
 _ORDERED = {
@@ -96,10 +97,21 @@ def regrouped(a: Any, dtype: Any) -> Any:
     return words.view(dtype)
 
 
-HELPERS = {f.__name__: f for f in (left_over, quotient, shifted_right, saturated, regrouped)}
+def widened(a: Any) -> Any:
+    """As float32. A shift widens a large bfloat16 array twice as fast as its own cast."""
+    if a.dtype == BFLOAT16 and a.size >= _SHIFTED_ELEMENTS:
+        return np.left_shift(a.view(np.uint16), 16, dtype=np.uint32, order="C").view(np.float32)
+    return np.asarray(a, np.float32, order="C")[()]
+
+
+HELPERS = {
+    f.__name__: f for f in (left_over, quotient, shifted_right, saturated, regrouped, widened)
+}
 
 
 def _conversion(source: Any, result: Any) -> str | None:
+    if (source, result) == (BFLOAT16, FLOAT32):
+        return "widened({0})"
     is_float = jnp.issubdtype(source, jnp.floating)
     if is_float and result.kind in "iu" and result.itemsize <= 4 and bits(source) <= 32:
         return "saturated({0}, {dtype})"
@@ -127,8 +139,8 @@ def _of_floats(op: Op, source: Any) -> str | None:
     if source == BFLOAT16:
         if (inner := _ROUNDED_ONCE.get(op.name)) is None:
             return None
-        widened = (f"{{{n}}}.astype(np.float32)" for n in range(3))
-        return f"({inner.format(*widened, axes='{axes}')}).astype({{dtype}})"
+        wide = (f"widened({{{n}}})" for n in range(3))
+        return f"({inner.format(*wide, axes='{axes}')}).astype({{dtype}})"
     if op.name == "reciprocal":
         return None if op.params.get("approx") else "1 / {0}"
     if op.name == "integer_pow":

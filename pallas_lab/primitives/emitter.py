@@ -67,6 +67,7 @@ class Emitter(Writer):
       unchanging: Refs whose arrays are never written in place.
       contested: In index maps, the refs that the kernel writes to.
       unjoined: The results and refs of a SparseCore kernel that may still be running.
+      repeats: How often this code runs, as far as grids and loops of known size tell.
       scopes_open: How many scoped buffers are allocated here.
     """
 
@@ -76,6 +77,7 @@ class Emitter(Writer):
         super().__init__()
         self.unit, self.mode, self.kernel, self.core_kind = unit, unit.mode, kernel, core_kind
         self.silent, self.shared_by, self.unroll, self.scopes_open = False, 1, 1, 0
+        self.repeats = 1
         self.unchanging: set[Var] = set()
         self.contested: set[Var] = set()
         self.unjoined: set[Var] | None = None
@@ -299,7 +301,7 @@ class Emitter(Writer):
             return
         ops, self._put_off, self._promised = self._put_off, [], set()
         left = {var: self.unit.use_counts[var] for op in ops for var in op.outputs}
-        for group in fusion.plan(ops, self.mode):
+        for group in fusion.plan(ops, self.mode, self.repeats):
             if isinstance(group, Op):
                 self._guarded(self._with_numpy, group)
             else:

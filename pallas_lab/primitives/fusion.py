@@ -19,8 +19,8 @@ _compiled = cachetools.LRUCache[Hashable, Callable[..., Any]](512)
 _changing = threading.Lock()
 
 
-# Past this many elements in all, a fused XLA block repays the time that it takes to compile.
-_NUMPY_ELEMENTS = 1 << 22
+# A fused XLA block repays its compilation past this many elements in one call, or in all its calls.
+_NUMPY_ELEMENTS, _NUMPY_ELEMENTS_IN_ALL = 1 << 22, 1 << 28
 # Compiling a block of its own costs about as much as compiling this many more operations.
 _OPS_PER_COMPILATION = 16
 _UNROLLED_OPS = 128
@@ -39,14 +39,21 @@ def _is_unrolled(ops: list[Op], others: list[Op], elements: int) -> bool:
     return len(distinct) * _OPS_PER_COMPILATION <= len(ops)
 
 
-def plan(ops: list[Op], mode: Mode) -> Sequence[Op | list[Op]]:
+def _is_heavy(ops: list[Op], elements: int, repeats: int) -> bool:
+    dots = (op for op in ops if op.name == "dot_general")
+    passed = elements + sum(math.prod(v.shape) for op in dots for v in (*op.inputs, *op.outputs))
+    repays = passed >= _SMALL_ELEMENTS and passed * repeats >= _NUMPY_ELEMENTS_IN_ALL
+    return repays or elements > _NUMPY_ELEMENTS
+
+
+def plan(ops: list[Op], mode: Mode, repeats: int) -> Sequence[Op | list[Op]]:
     """Each operation that NumPy computes, and each list that XLA compiles as one block."""
     if mode.plain:
         return [[op] for op in ops]
     made = (var for op in ops for var in op.outputs if op.name != "dot_general")
     elements = sum(math.prod(var.shape) for var in made)
     others = [op for op in ops if not arrays.covers(op, mode.matmul_precision)]
-    if (others or elements > _NUMPY_ELEMENTS) and not _is_unrolled(ops, others, elements):
+    if (others or _is_heavy(ops, elements, repeats)) and not _is_unrolled(ops, others, elements):
         return [ops]
     alone = set(others)
     return [[op] if op in alone else op for op in ops]

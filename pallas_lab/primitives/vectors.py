@@ -11,6 +11,7 @@ from jax import lax
 from pallas_lab.program.ir import Op, bits
 
 RULES: dict[str, Callable[..., Any]] = {}
+_MOST_CONCATENATED = 32
 
 
 def vector_rule(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -114,3 +115,14 @@ def _convolution(op: Op, lhs: Any, rhs: Any, accumulator: Any = 0) -> Any:
 def _lane_bitcast(op: Op, x: Any) -> Any:
     """Neighbouring lanes share a word."""
     return _bitcast(dataclasses.replace(op, params={"dim": -1}), x)
+
+
+@vector_rule("tile")
+def _tile(op: Op, x: Any) -> Any:
+    """XLA fuses its own tile with what uses it, and then uses no vectors for any of that."""
+    for axis, count in enumerate(op.params["reps"]):
+        if 1 < count <= _MOST_CONCATENATED:
+            x = lax.concatenate([x] * count, axis)
+        else:
+            x = jnp.tile(x, [count if n == axis else 1 for n in range(x.ndim)])
+    return x

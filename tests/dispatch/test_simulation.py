@@ -85,7 +85,9 @@ def test_a_run_that_lasts_shows_a_progress_bar(monkeypatch, capsys):
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0)
     simulated("speed/tiled_matmul")
-    assert "/512" in capsys.readouterr().err
+    shown = capsys.readouterr().err
+    for phase in ("tracing", "generating code", "/512 steps", "checking for race", "the time"):
+        assert phase in shown
 
 
 @pytest.mark.parametrize(
