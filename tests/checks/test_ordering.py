@@ -4,17 +4,30 @@ import random
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.pallas import tpu_sc as plsc
 
 from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.frontend.tracing.tracer import trace
-from tests.building import DMA, REGULAR, SMEM, TILE, kinds, ring, sharded
+from tests.building import DMA, REGULAR, SMEM, TILE, ring, sharded
 from tests.checks import oracle
 
 LONGEST = 24
-CODES = ["copy", "signal", "read", "write", "received", "sent", "regular"]
+CODES = [
+    "copy",
+    "signal",
+    "read",
+    "write",
+    "received",
+    "sent",
+    "regular",
+    "add",
+    "stream",
+    "barrier",
+]
 
 
 def interpreter(table, out, slots, received, sent, regular):
@@ -55,7 +68,56 @@ def function():
     call = pl.pallas_call(
         interpreter, TILE, in_specs=[SMEM], scratch_shapes=scratch, compiler_params=options
     )
-    return sharded(call, ring(3))
+    return sharded(call, ring(3, "v6e:2x2"))
+
+
+def subcore_interpreter(table_hbm, rows, out, table, words, own, shared, sent, regular):
+    pltpu.sync_copy(table_hbm, table)
+    words[0] = words[1] = 0
+    plsc.subcore_barrier()
+
+    @pl.loop(0, LONGEST)
+    def _(n):
+        step = table[lax.axis_index("sub") * LONGEST + n]
+        code, a, b, c = (step[k] for k in range(4))
+        slot, mine, done = shared.at[pl.ds(8 * b, 8)], own.at[c], sent.at[c]
+        by_ids = shared.at[8 * b + jnp.arange(8)]
+        streams = [
+            lambda: pltpu.make_async_copy(slot, mine, done).start(),
+            lambda: pltpu.make_async_copy(rows, slot, done).start(),
+            lambda: pltpu.make_async_copy(mine, by_ids, done).start(add=True),
+        ]
+
+        def add():
+            plsc.fetch_and_add(words.at[0], 1, subcore_id=a)
+
+        actions = {
+            "signal": lambda: pl.semaphore_signal(regular, device_id={"sub": a}),
+            "read": lambda: words.__setitem__(1, words[0]),
+            "write": lambda: words.__setitem__(0, 1),
+            "sent": lambda: pltpu.make_async_copy(rows, own.at[0], sent.at[a]).wait(),
+            "regular": lambda: pl.semaphore_wait(regular),
+            "add": add,
+            "stream": lambda: lax.switch(a, streams),
+            "barrier": plsc.subcore_barrier,
+        }
+        lax.switch(code, [actions.get(name, lambda: None) for name in [*CODES, "none"]])
+
+
+def on_subcores(table):
+    mesh = plsc.VectorSubcoreMesh(
+        core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=3
+    )
+    scratch = [
+        pltpu.VMEM((3 * LONGEST, 8), np.int32),
+        pltpu.SMEM((2,), np.int32),
+        pltpu.VMEM((8, 8, 8), np.int32),
+        pltpu.VMEM_SHARED((16, 8), np.int32),
+        DMA((8,)),
+        REGULAR(()),
+    ]
+    table, rows = jnp.pad(table, ((0, 0), (0, 2))), jnp.ones((8, 8), np.int32)
+    pl.kernel(subcore_interpreter, rows, mesh=mesh, scratch_types=scratch)(table, rows)
 
 
 def table_of(programs):
@@ -68,12 +130,19 @@ def table_of(programs):
     return table.reshape(-1, 6)
 
 
-def test_races_agree_with_every_interleaving():
+def races(findings):
+    """The oracle's scatters have landed by their wait. That they may linger is only a warning."""
+    return [f.kind for f in findings if "scatter's wait" not in f.message]
+
+
+@pytest.mark.parametrize(("subcores", "count"), [(False, 1500), (True, 400)])
+def test_races_agree_with_every_interleaving(subcores, count):
     rng, racy, free, false_alarms = random.Random(0), 0, 0, []
-    traced = trace(function(), [table_of([])])
-    for _ in range(1500):
-        programs = oracle.generate(rng)
-        found = kinds(execute(dataclasses.replace(traced, args=(table_of(programs),)), Options()))
+    traced = trace(on_subcores if subcores else function(), [table_of([])], "v6e:2x2")
+    for _ in range(count):
+        programs = (oracle.generate_for_subcores if subcores else oracle.generate)(rng)
+        run = execute(dataclasses.replace(traced, args=(table_of(programs),)), Options())
+        found = races(run.findings)
         assert set(found) <= {"race"}, (programs, found)
         if oracle.has_race(programs):
             racy += 1
@@ -81,5 +150,5 @@ def test_races_agree_with_every_interleaving():
         else:
             free += 1
             false_alarms += [programs] * bool(found)
-    assert min(racy, free) > 300
+    assert min(racy, free) > count / 5
     assert len(false_alarms) <= 0.02 * free, false_alarms

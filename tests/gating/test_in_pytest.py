@@ -1,7 +1,10 @@
 """A suite with a known fault, and then with a new one of the same kind."""
 
 import json
+import os
+from pathlib import Path
 
+import jsonschema
 import pytest
 
 import pallas_lab as lab
@@ -105,6 +108,16 @@ def test_a_baseline_allows_one_finding_and_the_reports_say_so(suite):
     assert place["physicalLocation"]["artifactLocation"]["uri"] == "kernels.py"
     [saved] = (suite.path / "runs").glob("*test_new*.plrun")
     assert lab.load(saved).findings[0].kind == "uninitialized-read"
+
+
+@pytest.mark.skipif("SARIF_SCHEMA" not in os.environ, reason="SARIF_SCHEMA names no schema")
+@pytest.mark.parametrize("tests", ["test_", "nothing"])
+def test_sarif_follows_its_schema(suite, tests):
+    schema = json.loads(Path(os.environ["SARIF_SCHEMA"]).read_text(encoding="utf-8"))
+    suite.runpytest_subprocess(SIMULATED, "--pallas-lab-report=r.sarif", "-k", tests)
+    report = json.loads((suite.path / "r.sarif").read_text())
+    assert len(report["runs"][0]["results"]) == (5 if tests == "test_" else 0)
+    jsonschema.validate(report, schema, format_checker=jsonschema.FormatChecker())
 
 
 def test_a_report_needs_the_simulator(suite):
