@@ -15,7 +15,7 @@ from pallas_lab.program import dataflow
 from pallas_lab.program.ir import Op, Program, Var
 from pallas_lab.record.run_record import Record, Touch
 
-_HAVE_NAN = tuple(map(np.dtype, (np.float32, jnp.bfloat16, np.float16)))
+_HAVE_NAN = np.dtype(np.float32), np.dtype(jnp.bfloat16), np.dtype(np.float16)
 ARITHMETIC = (
     *("add", "sub", "mul", "div", "max", "min", "neg", "abs", "square", "exp", "exp2", "log"),
     *("sqrt", "rsqrt", "tanh", "logistic", "reduce_sum", "reduce_max", "reduce_min"),

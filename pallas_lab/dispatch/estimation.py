@@ -6,6 +6,7 @@ from typing import Any
 
 from pallas_lab.compiler import service
 from pallas_lab.compiler.report import CompileReport
+from pallas_lab.dispatch.progress import showing
 from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.dispatch.xla_additions import collective_cycles, copy_cycles
 from pallas_lab.errors import PallasLabError
@@ -62,7 +63,9 @@ def estimate(
       max_events: As for `simulate`.
     """
     options = Options(max_steps=max_steps, max_events=max_events)
-    use_compiler, traced = check_compiler(compiler), trace(fn, args, topology)
+    use_compiler = check_compiler(compiler)
+    with showing("estimate", "tracing"):
+        traced = trace(fn, args, topology)
     added: list[Finding] = []
     if use_compiler:
         service.worker.start_early()

@@ -172,7 +172,7 @@ def simulate(
       max_events: The most loads, stores, DMAs and waits of all cores together.
     """
     options = Options(dma_order, matmul_precision, check_nans, max_steps, max_events)
-    with without_collection(), showing(getattr(fn, "__name__", "function"), "tracing"):
+    with without_collection(), showing("simulate", "tracing"):
         traced = trace(fn, args, topology)
         print_if_asked(traced)
         return execute(traced, options)

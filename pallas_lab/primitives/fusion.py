@@ -24,7 +24,7 @@ _NUMPY_ELEMENTS, _NUMPY_ELEMENTS_IN_ALL = 1 << 22, 1 << 28
 # Compiling a block of its own costs about as much as compiling this many more operations.
 _OPS_PER_COMPILATION = 16
 _UNROLLED_OPS = 128
-_PASSED = tuple(map(np.dtype, (np.float32, np.int32, np.uint32, jax.numpy.bfloat16)))
+_PASSED = tuple(np.dtype(name) for name in ("float32", "int32", "uint32", "bfloat16"))
 _SMALL_ELEMENTS = 1 << 16
 
 

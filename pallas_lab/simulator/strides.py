@@ -76,7 +76,8 @@ class Strided(NamedTuple):
             return (0, 0) * len(shape)
         runs = _merged(sorted((*self.axes, self.word), key=lambda axis: -axis[1]))
         first, last = self.offset, self.offset + sum([(n - 1) * step for n, step in runs])
-        box, axes = [], []
+        box: list[int] = []
+        axes: list[Axis] = []
         for size, step in Strided.whole(shape).axes:
             start, stop = first // step % size, last // step % size + 1
             box += start, stop

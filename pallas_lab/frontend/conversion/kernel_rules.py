@@ -215,7 +215,7 @@ def _pallas_call(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]
 def _owners(jaxpr: Any) -> list[Any]:
     """The meshes that own a body's refs. They can be addressed, though they may have no body."""
     spaces = (getattr(var.aval, "memory_space", None) for var in (*jaxpr.constvars, *jaxpr.invars))
-    return [space.mesh for space in spaces if getattr(space, "mesh", None) is not None]
+    return [mesh for space in spaces if (mesh := getattr(space, "mesh", None)) is not None]
 
 
 def _scope(mesh: Any, meshes: Sequence[Any], position: Sequence[Var], options: Any) -> KernelScope:

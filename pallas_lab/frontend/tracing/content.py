@@ -71,8 +71,9 @@ class _Walk:
         self._codes: dict[int, int] = {}
 
     def value(self, value: Any) -> None:
-        self.key.append(type(value))
-        if _is_value(type(value)):
+        kind: type = type(value)
+        self.key.append(kind)
+        if _is_value(kind):
             self.key.append(value)
         elif isinstance(value, tuple | list):
             self._each(value)
