@@ -123,6 +123,7 @@ def build_javascript() -> None:
 
 def prepare() -> None:
     os.environ.setdefault("UV_SYSTEM_CERTS", "1")
+    os.environ.setdefault("UV_COMPILE_BYTECODE", "1")  # As pip does. Imports take a third as long.
     os.environ["UV_PROJECT_ENVIRONMENT"] = os.environ["VIRTUAL_ENV"] = str(VENV)
     os.environ["PATH"] = os.pathsep.join([f"{VENV}/bin", f"{TOOLS}/bin", os.environ["PATH"]])
     install_tool("uv", "uv")
@@ -133,6 +134,7 @@ def prepare() -> None:
     build_javascript()
     if outdated:
         sync()
+        call(VENV / "bin" / "python", "-m", "compileall", "-q", PACKAGE)
         if not TRIAL:
             add_compiler()
         synced.touch()
