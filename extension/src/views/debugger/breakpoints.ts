@@ -1,6 +1,5 @@
 /** The breakpoints under the source, each with its condition. */
 import { button, h } from "../kit";
-import { button } from "./controls";
 import type { Model } from "./model";
 import type { Breakpoint, Stepping } from "./stepping";
 
