@@ -2,10 +2,10 @@
 
     python benchmarks/speed.py
 
-Cold is the first call, with tracing and compiling; warm is the next, on new values. Our side has
-every check on and builds the table of DMAs. A warm call reuses the analysis of the one before, so a
-third is timed with that forgotten. Exits 1 below 12 times cold or 100 times warm, as geometric
-means.
+Cold is the first call of a kernel, with JAX's caches empty, which is what follows an edit. Warm is
+the next, on new values. Our side traces each time, has every check on and builds the table of DMAs.
+A small kernel goes first on both sides, and takes the time of the imports. Exits 1 below 40 times
+cold or 60 times warm, as geometric means.
 """
 
 import statistics
@@ -20,13 +20,13 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 
 import pallas_lab as lab
-from pallas_lab.dispatch.last_run import last_run
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.kernels import cases
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 16)
+FIRST = "correct/manual_double_buffering"
 NAMES = [
     "speed/ring_all_reduce",
     "speed/streamed_add",
@@ -35,9 +35,9 @@ NAMES = [
 ]
 
 
-def timed(case: Any, call: Callable[..., Any], args: Any, scales: Any = (1, 0.5)) -> list[float]:
+def timed(case: Any, call: Callable[..., Any], args: Any) -> list[float]:
     seconds = []
-    for scale in scales:
+    for scale in (1, 0.5):
         values = [scale * arg for arg in args]
         start = time.perf_counter()
         outputs = jax.block_until_ready(call(*values))
@@ -56,9 +56,7 @@ def ours(case: Any) -> list[float]:
         return run.outputs
 
     jax.clear_caches()
-    seconds = timed(case, call, args)
-    last_run.held = None
-    return seconds + timed(case, call, args, [0.25])
+    return timed(case, call, args)
 
 
 def theirs(case: Any) -> list[float]:
@@ -72,29 +70,22 @@ def theirs(case: Any) -> list[float]:
     with context, pltpu.force_tpu_interpret_mode(pltpu.InterpretParams(detect_races=True)):
         fn, args = case.build(mesh)
         jax.clear_caches()
-        cold, warm = timed(case, jax.jit(fn), args)
-    return [cold, warm, warm]
+        return timed(case, jax.jit(fn), args)
+
+
+def ratios(name: str) -> list[float]:
+    sides = (side(cases.load(cases.HERE / f"{name}.py")) for side in (ours, theirs))
+    pairs = list(zip(*sides, strict=True))
+    cells = (f"{a:7.3f} s against {b:6.2f} s ({b / a:4.0f}x)" for a, b in pairs)
+    print(f"{name:32}", *cells, flush=True)
+    return [b / a for a, b in pairs]
 
 
 def main() -> None:
-    ratios = []
-    for name in NAMES:
-        pairs = list(
-            zip(
-                *(side(cases.load(cases.HERE / f"{name}.py")) for side in (ours, theirs)),
-                strict=True,
-            )
-        )
-        ratios.append([b / a for a, b in pairs])
-        print(
-            f"{name:28}",
-            *(f"{a:7.3f} s against {b:6.2f} s ({b / a:4.0f}x)" for a, b in pairs),
-            flush=True,
-        )
-    cold, warm, anew = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"JAX {jax.__version__}: {cold:.1f} times faster cold, {warm:.0f} times warm, ", end="")
-    print(f"{anew:.0f} times warm and analysed anew")
-    sys.exit(cold < 12 or warm < 100)
+    ratios(FIRST)
+    cold, warm = map(statistics.geometric_mean, zip(*map(ratios, NAMES), strict=True))
+    print(f"JAX {jax.__version__}: {cold:.1f} times faster cold, and {warm:.0f} times warm")
+    sys.exit(cold < 40 or warm < 60)
 
 
 if __name__ == "__main__":

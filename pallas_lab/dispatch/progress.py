@@ -22,8 +22,9 @@ class Progress:
         threading.Thread(target=self._keep_drawing, daemon=True).start()
 
     def enter(self, phase: str) -> None:
-        self._phase, self._counts, self._is_outdated = phase, None, True
-        self._draw()
+        if (phase, None) != (self._phase, self._counts):
+            self._phase, self._counts, self._is_outdated = phase, None, True
+            self._draw()
 
     def __call__(self, steps_done: int, steps_expected: int, event_count: int) -> None:
         self._counts = steps_done, steps_expected, event_count

@@ -95,6 +95,14 @@ def test_an_unchanged_kernel_shares_its_later_stages(name):
     assert trace(fn, args, topology).derived is trace(fn, args, topology).derived
 
 
+def test_python_specialising_a_kernel_is_no_edit():
+    def kernel(x, out):
+        out[...] = x[...] + x[...]
+
+    fn = pl.pallas_call(kernel, TILE)
+    assert len({id(trace(fn, [ONES]).derived) for _ in range(12)}) == 1
+
+
 def test_a_scope_that_closes_over_another_ref():
     def kernel(x, y, out):
         chosen = (x, y)[which]

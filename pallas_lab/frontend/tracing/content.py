@@ -5,6 +5,7 @@ with no key, and nothing is reused for it.
 """
 
 import dataclasses
+import dis
 import enum
 import functools
 import hashlib
@@ -25,6 +26,7 @@ _VALUES = (
 )
 # Rules for differentiation and batching, which are over by the end of tracing.
 _SPENT = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "policy"}
+_CACHE = dis.opmap["CACHE"]
 _PLACEHOLDERS = ("UnspecifiedValue", "_DynamicGridDim", "DynamicGridDim")
 
 
@@ -61,6 +63,13 @@ def _digest(array: Any) -> bytes:
     data = np.asarray(array)
     described = f"{data.dtype.name}{data.shape}".encode()
     return described + hashlib.sha1(data.tobytes(), usedforsecurity=False).digest()
+
+
+def _instruction(code: CodeType, offset: int) -> int:
+    """Once Python has specialised an instruction, it gives an offset in the caches behind it."""
+    while offset > 0 and code.co_code[offset] == _CACHE:
+        offset -= 2
+    return offset
 
 
 class _Walk:
@@ -136,7 +145,7 @@ class _Walk:
             if not is_jaxs_own(equation.primitive):
                 raise _NoKeyError(equation.primitive)
             for code, offset in sources.authors_calls(equation):
-                key += self._code(code), offset
+                key += self._code(code), _instruction(code, offset)
             key += equation.primitive, equation.source_info.name_stack, equation.ctx
             atoms(equation.invars)
             for name, value in equation.params.items():
