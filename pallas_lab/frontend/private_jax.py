@@ -15,6 +15,9 @@ from pallas_lab.errors import PallasLabError
 TESTED_VERSIONS = ("0.10.2", "0.12.2")
 """The oldest and the newest, which CI tests. Any other must pass the self-test."""
 
+CPU_EXTREMES_DROP_NAN = jax.__version_info__ < (0, 12, 2)
+"""On JAX 0.10.2 and 0.11.1, the CPU's maximum or minimum of a large array ignores a NaN."""
+
 
 def unsupported_jax(problem: str) -> PallasLabError:
     oldest, newest = TESTED_VERSIONS[0], TESTED_VERSIONS[-1]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from pallas_lab.frontend.private_jax import CPU_EXTREMES_DROP_NAN
 from pallas_lab.program.ir import Op, bits
 
 RULES: dict[str, Callable[..., Any]] = {}
@@ -17,6 +18,16 @@ _MOST_CONCATENATED = 32
 def vector_rule(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Registers `function(op, *operands)`, which gives a result or a list of them."""
     return lambda function: RULES.setdefault(name, function)
+
+
+@vector_rule("reduce_max")
+@vector_rule("reduce_min")
+def _extreme(op: Op, x: Any) -> Any:
+    assert op.compute is not None
+    (result,) = op.compute(x)
+    if CPU_EXTREMES_DROP_NAN and jnp.issubdtype(x.dtype, jnp.floating):
+        return jnp.where(jnp.isnan(x).any(op.params["axes"]), np.array(np.nan, x.dtype), result)
+    return result
 
 
 def _unsigned(width: int) -> Any:

@@ -25,7 +25,8 @@ class Loop:
             return None
         counter = self._body.block.inputs[0]
         for equation in leading:
-            if counter in equation.inputs and equation.outputs[0] not in self._body.outputs:
+            is_derived = counter in equation.inputs and len(equation.outputs) == 1
+            if is_derived and equation.outputs[0] not in self._body.outputs:
                 counter = equation.outputs[0]
         return counter if counter.is_index else None
 

@@ -97,7 +97,7 @@ def test_an_unchanged_kernel_shares_its_later_stages(name):
 
 def test_python_specialising_a_kernel_is_no_edit():
     def kernel(x, out):
-        out[...] = x[...] + x[...]
+        out[...] = x.at[:8][...]
 
     fn = pl.pallas_call(kernel, TILE)
     assert len({id(trace(fn, [ONES]).derived) for _ in range(12)}) == 1
