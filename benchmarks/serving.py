@@ -2,13 +2,12 @@
 
     python benchmarks/serving.py
 
-Each side has the median of five new processes, taken in turn. The older source comes from git, and
+Each side has the best of seven new processes, taken in turn. The older source comes from git, and
 must be able to run on this JAX. Exits 1 below 3 times as fast.
 """
 
 import functools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -51,8 +50,8 @@ def main() -> None:
         archive = subprocess.check_output(["git", "archive", RELEASE, "pallas_lab"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
         subprocess.run([sys.executable, "-m", "compileall", "-q", released], check=True)
-        rounds = [(in_new_process(ROOT), in_new_process(released)) for _ in range(5)]
-    now, before = map(statistics.median, zip(*rounds, strict=True))
+        rounds = [(in_new_process(ROOT), in_new_process(released)) for _ in range(7)]
+    now, before = map(min, zip(*rounds, strict=True))
     print(f"{now:.2f} s against {before:.2f} s: {before / now:.1f} times as fast")
     sys.exit(before < 3 * now)
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pallas_lab.call_stack import with_room
 from pallas_lab.checks import coverage, strays
 from pallas_lab.checks.evidence import Evidence
 from pallas_lab.checks.verdict import judge
@@ -68,6 +69,7 @@ def simulate_unproved(traced: Traced) -> Run:
     return _execute(traced, Options())
 
 
+@with_room
 def execute(traced: Traced, options: Options, **how: Any) -> Run:
     self_test.require(self_test.verdicts, simulate_unproved)
     with showing(traced.name, "generating code"):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 
+from pallas_lab.call_stack import with_room
 from pallas_lab.frontend.conversion import (
     control_rules,  # noqa: F401  (their rules)
     kernel_rules,  # noqa: F401  (their rules)
@@ -18,6 +19,7 @@ from pallas_lab.program.ir import Block, Program
 from pallas_lab.topology import Topology
 
 
+@with_room
 def convert(
     traced: Traced, converter: Callable[[Topology, Block], Converter] = Converter
 ) -> Program:

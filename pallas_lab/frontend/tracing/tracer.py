@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax.sharding import AbstractDevice, AbstractMesh, Mesh
 
+from pallas_lab.call_stack import with_room
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.jaxprs import KERNEL_CALLS, equations
 from pallas_lab.frontend.private_jax import jax_config, jax_core, jax_mesh, xla_client
@@ -220,6 +221,7 @@ def _make_jaxpr(
     return closed, jax.tree.structure(shapes), options
 
 
+@with_room
 def trace(
     fn: Callable[..., Any],
     args: Sequence[Any],
