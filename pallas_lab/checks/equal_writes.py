@@ -1,18 +1,23 @@
-"""Whether subcores that race to write an element all write the same value."""
+"""Whether it matters which of the subcores that race to write an element comes last."""
 
-from collections.abc import Hashable, Mapping
+import collections
+from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
 
 import numpy as np
 
-from pallas_lab.checks.evidence import Evidence
+from pallas_lab.checks.evidence import Evidence, Outcome, Rerun
 from pallas_lab.checks.race_search import Race, may_write_equal_values
 from pallas_lab.record import regions
-from pallas_lab.record.regions import Region
+from pallas_lab.record.events import Event
+from pallas_lab.record.regions import Box, Region
+from pallas_lab.record.run_record import Moment, Record
 from pallas_lab.simulator.capture import Stamp, capture
+from pallas_lab.simulator.garbage import garbage
 
 Key = TypeVar("Key", bound=Hashable)
 _EQUAL = "Both write the same values in this run, so the order does not show."
+_UNUSED = "Where the values differ, nothing in this run uses them, as on a spare row for padding."
 _NOT_COMPARED = "That is harmless if both write the same values, which were not computed."
 
 
@@ -32,16 +37,42 @@ def _agree(race: Race, shape: tuple[int, ...], values: Mapping[Stamp, np.ndarray
     return first.tobytes() == second.tobytes()
 
 
-def caveats(evidence: Evidence, groups: Mapping[Key, list[Race]]) -> dict[Key, str]:
-    """A sentence for each group of races that is harmless for this reason, or may be."""
+def _are_unused(record: Record, rerun: Rerun, races: list[Race]) -> bool:
+    """Whether the run ends the same if each of these writes leaves garbage where they meet."""
+    spoiled: dict[Moment, set[tuple[int, Box]]] = collections.defaultdict(set)
+    for race in races:
+        for access in (race.first, race.second):
+            spoiled[access.at].add((race.buffer, race.region))
+
+    def outcome(kind: str) -> Outcome:
+        def spoil(at: Moment, _: Event, data_of: Callable[[int], np.ndarray | None]) -> None:
+            for buffer, box in spoiled.get(at, ()):
+                if (data := data_of(buffer)) is not None:
+                    data[regions.index(box)] = garbage(regions.sizes(box), data.dtype, kind)
+
+        return Outcome.of(rerun(listener=spoil, replicas=record.replicas))
+
+    expected = Outcome.of(record)
+    return record.outputs is not None and all(outcome(k) == expected for k in ("nan", "high"))
+
+
+def judge(
+    evidence: Evidence, groups: Mapping[Key, list[Race]]
+) -> tuple[dict[Key, str], dict[Key, list[Race]]]:
+    """A sentence for each group that is harmless, or may be; and the races whose values differ."""
     record, rerun = evidence.record, evidence.rerun
     suspects = {key: g for key, g in groups.items() if may_write_equal_values(record, g[0])}
     if rerun is None or not suspects:
-        return dict.fromkeys(suspects, _NOT_COMPARED)
+        return dict.fromkeys(suspects, _NOT_COMPARED), {}
     moments = {a.at for group in suspects.values() for r in group for a in (r.first, r.second)}
     values = capture(lambda listener: rerun(listener=listener), moments, _flat)
-    return {
-        key: _EQUAL
-        for key, group in suspects.items()
-        if all(_agree(race, record.buffers[race.buffer].var.shape, values) for race in group)
-    }
+    caveats, differing = {}, {}
+    for key, group in suspects.items():
+        races = [r for r in group if not _agree(r, record.buffers[r.buffer].var.shape, values)]
+        if not races:
+            caveats[key] = _EQUAL
+            continue
+        differing[key] = races
+        if _are_unused(record, rerun, races):
+            caveats[key] = _UNUSED
+    return caveats, differing

@@ -86,14 +86,17 @@ def _has_remote_copies(evidence: Evidence) -> bool:
 
 
 def _caveats(evidence: Evidence, groups: dict[Lines, list[Race]]) -> dict[Lines, str]:
-    """Why a race of the SparseCore's may be harmless."""
+    """Why a race of the SparseCore's may be harmless. Writes that differ move to a group's head."""
     record = evidence.record
     if not groups or all(log.place.kind is CoreKind.TENSOR for log in record.cores):
         return {}
     remaining = _grouped(record, evidence.races_assuming(completion.subcore_directions))
     known = {_lines(record, race) for group in remaining.values() for race in group}
     caveats = {lines: _SUBCORE_IN_ORDER for lines in groups if lines not in known}
-    return caveats | equal_writes.caveats(evidence, remaining)
+    harmless, differing = equal_writes.judge(evidence, remaining)
+    for lines in differing.keys() & groups.keys():
+        groups[lines] = differing[lines] + groups[lines]
+    return caveats | harmless
 
 
 def _if_scatters_linger(evidence: Evidence) -> dict[Lines, list[Race]]:

@@ -104,6 +104,23 @@ def test_subcores_that_write_the_same_rows(equal, severity):
     assert verdict(on_subcores(kernel, X, scratch=[VECTOR], count=4)) == [("race", severity)]
 
 
+@pytest.mark.parametrize(("kept", "severity"), [(1, "warning"), (2, "error")])
+def test_a_spare_row_that_nothing_uses(kept, severity):
+    def kernel(out, row):
+        for n in range(2):
+            row[...] = jnp.full(8, n * lax.axis_index("sub"), np.int32)
+            pltpu.sync_copy(row, out.at[n])
+
+    mesh = plsc.VectorSubcoreMesh(
+        core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=4
+    )
+    rows = jax.ShapeDtypeStruct((2, 8), np.int32)
+    call = pl.kernel(kernel, out_type=rows, mesh=mesh, scratch_types=[VECTOR])
+    run = lab.simulate(lambda: call()[:kept], topology="v6e:1x1")
+    assert verdict(run) == [("race", severity)]
+    assert run.findings[0].message.startswith("out[1] ")
+
+
 def test_copies_that_are_taken_to_finish_in_order_are_a_warning():
     def kernel(x, out, first, second, done):
         copies = [pltpu.async_copy(x, row, done) for row in (first, second)]
