@@ -84,7 +84,8 @@ NAMES = {
     "gather_p load_p masked_cummax_p masked_cummin_p masked_cumsum_p masked_sort_p pack_p "
     "parallel_loop_p scan_count_p scatter_p swap_p unpack_p",
     "sharding_impls": "UNSPECIFIED",
-    "source_info_util": "Scope current register_exclusion user_context",
+    "source_info_util": "Scope _source_info_context current new_source_info register_exclusion "
+    "user_context",
     "state_primitives": "get_p swap_p",
     "state_types": "AbstractLinVal AbstractRef TransformedRef",
     "tpu_info": "TpuInfo",

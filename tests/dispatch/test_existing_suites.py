@@ -87,7 +87,10 @@ def test_the_pipeline_primitive_is_simulated_and_lowers(faulty):
     with config.use_emit_pipeline_primitive(True):
         run = lab.simulate(call, x)
         assert lab.lint(call, x).ok
+        with lab.simulating("v5e:1x1", allow=["output-revisit"]) as runs:
+            jax.jit(call)(x).block_until_ready()
     assert kinds(run) == ["output-revisit"] * faulty and (run.outputs == 2 * x).all()
+    assert kinds(runs[0]) == kinds(run)
 
 
 def test_a_signal_to_the_semaphore_of_an_earlier_kernel():

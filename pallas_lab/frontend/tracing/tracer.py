@@ -16,7 +16,13 @@ from jax.sharding import AbstractDevice, AbstractMesh, Mesh
 from pallas_lab.call_stack import with_room
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.jaxprs import KERNEL_CALLS, equations
-from pallas_lab.frontend.private_jax import jax_config, jax_core, jax_mesh, xla_client
+from pallas_lab.frontend.private_jax import (
+    jax_config,
+    jax_core,
+    jax_mesh,
+    source_info_util,
+    xla_client,
+)
 from pallas_lab.frontend.tracing import sparsecore_info  # noqa: F401  (its patch)
 from pallas_lab.frontend.tracing.chip_identity import as_chip
 from pallas_lab.frontend.tracing.content import Content, content_of
@@ -114,10 +120,21 @@ def on_host() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _own_tracebacks() -> Iterator[None]:
+    """While JAX lowers or evaluates an equation, it gives that one's traceback to all new ones."""
+    held = source_info_util._source_info_context
+    outer, held.context = held.context, source_info_util.new_source_info()
+    try:
+        yield
+    finally:
+        held.context = outer
+
+
+@contextlib.contextmanager
 def tracing_context(topology: Topology, mesh: Mesh | AbstractMesh | None) -> Iterator[None]:
     """Names the chip to JAX, and makes `mesh` the current one."""
     abstract = _chip_only(topology) if mesh is None else mesh.abstract_mesh
-    with no_mesh(), as_chip(topology), jax.sharding.use_abstract_mesh(abstract):
+    with no_mesh(), _own_tracebacks(), as_chip(topology), jax.sharding.use_abstract_mesh(abstract):
         yield
 
 
