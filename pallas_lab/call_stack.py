@@ -15,9 +15,8 @@ T = TypeVar("T")
 def with_room(function: Callable[P, T]) -> Callable[P, T]:
     """Calls it from a frame just over 256 KiB, whose chunk has as much again to spare."""
 
-    @functools.wraps(function)
     def roomy(*args: P.args, **options: P.kwargs) -> T:
         return function(*args, **options)
 
     roomy.__code__ = roomy.__code__.replace(co_stacksize=1 << 15)
-    return roomy
+    return functools.wraps(function)(roomy)

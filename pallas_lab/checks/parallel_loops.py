@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pallas_lab.checks import wording
+from pallas_lab.checks import equal_writes, wording
 from pallas_lab.checks.evidence import Evidence
 from pallas_lab.checks.overlaps import clusters, overlapping
 from pallas_lab.checks.race_search import Access
@@ -73,7 +73,16 @@ def _dependences(entries: list[_Entry]) -> Iterator[tuple[_Entry, _Entry]]:
                 yield first, second
 
 
-def _finding(record: Record, first: _Entry, second: _Entry) -> Finding:
+def _only_repeats(evidence: Evidence, entries: list[_Entry], loops: set[int]) -> bool:
+    """Whether all that these loops do to a ref is to store the same in every turn."""
+    inside = [entry for entry in entries if entry.loop in loops]
+    by_loop = wording.grouped(inside, lambda entry: entry.loop)
+    return all(entry.access.use is Use.STORE for entry in inside) and equal_writes.are_repeats(
+        evidence, ([entry.access for entry in group] for group in by_loop)
+    )
+
+
+def _finding(record: Record, first: _Entry, second: _Entry, repeats: bool) -> Finding:
     earlier, later = first.access, second.access
     shared = regions.intersection(earlier.region, later.region) or ()
     part = record.buffers[earlier.buffer].describe(shared) + wording.on(record, earlier.core)
@@ -82,6 +91,8 @@ def _finding(record: Record, first: _Entry, second: _Entry) -> Finding:
     why = "The turns may run in any order, or at once."
     if not earlier.writes:
         why += " Working kernels do this where the carry makes the write wait for the read."
+    if repeats:
+        why += " All store the same values in this run, so the order does not show."
     places = [
         place
         for entry, verb in zip((first, second), verbs, strict=True)
@@ -92,7 +103,7 @@ def _finding(record: Record, first: _Entry, second: _Entry) -> Finding:
         "race",
         f"{headline}\n{why}",
         "Use pl.loop, or pass the value in the carry.",
-        "error" if earlier.writes else "warning",
+        "error" if earlier.writes and not repeats else "warning",
         wording.devices(record, [earlier.core]),
         tuple(places),
         details,
@@ -103,8 +114,19 @@ def find(evidence: Evidence) -> list[Finding]:
     record = evidence.record
     if not evidence.checks_order or all(site.name != "turn" for site in record.sites):
         return []
-    pairs = (pair for entries in _entries(record).values() for pair in _dependences(entries))
-    groups = wording.grouped(
+    entries, findings = _entries(record), []
+    pairs = (pair for listed in entries.values() for pair in _dependences(listed))
+    for group in wording.grouped(
         pairs, lambda pair: tuple(wording.lines(record, e.access.site) for e in pair)
-    )
-    return [_finding(record, *min(group, key=lambda pair: pair[0].access.at)) for group in groups]
+    ):
+        by_var = wording.grouped(group, lambda pair: record.buffers[pair[0].access.buffer].var)
+        repeats = all(
+            _only_repeats(
+                evidence,
+                entries[record.buffers[own[0][0].access.buffer].var],
+                {first.loop for first, _ in own},
+            )
+            for own in by_var
+        )
+        findings.append(_finding(record, *min(group, key=lambda pair: pair[0].access.at), repeats))
+    return findings

@@ -16,7 +16,7 @@ from pallas_lab.dispatch.simulation import Options, execute, simulate_unproved
 from pallas_lab.errors import KernelError, PallasLabError
 from pallas_lab.frontend.conversion.converter import plain_value
 from pallas_lab.frontend.interception.intercept import intercepted
-from pallas_lab.frontend.interception.matmul_passes import simulate_in_passes
+from pallas_lab.frontend.interception.shared_rounding import round_alike
 from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
 from pallas_lab.linter.linting import lint_errors
 from pallas_lab.results.allowing import NEVER_ALLOWED, with_comments_applied
@@ -75,7 +75,7 @@ class _Session:
 
     def on_lowering(self, traced: Traced) -> None:
         if _REJECTIONS not in traced.derived:
-            simulate_in_passes(program_of(traced))
+            round_alike(program_of(traced))
             traced.derived[_REJECTIONS] = as_warnings(lint_errors(traced))
         else:
             print_if_asked(traced)

@@ -55,7 +55,7 @@ def plan(ops: list[Op], mode: Mode, repeats: int) -> Sequence[Op | list[Op]]:
     others = [op for op in ops if not arrays.covers(op, mode.matmul_precision)]
     if (others or _is_heavy(ops, elements, repeats)) and not _is_unrolled(ops, others, elements):
         return [ops]
-    alone = set(others)
+    alone = {*others, *(op for op in ops if "needs_xla" in op.params)}
     return [[op] if op in alone else op for op in ops]
 
 

@@ -252,3 +252,13 @@ def test_the_default_core_count_inside_a_shard_map_of_cpus(topology, count):
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:4]), ("x",))
     with lab.simulating(topology):
         np.testing.assert_array_equal(jax.jit(sharded(scale, mesh))(X), count * X)
+
+
+@pytest.mark.parametrize("function", [jnp.exp, jnp.tanh, jnp.sin, jax.nn.sigmoid])
+def test_a_function_has_the_same_bits_in_a_kernel_and_outside(function):
+    def kernel(x, out):
+        out[...] = function(x[...])
+
+    x = normal(8, 128)
+    with lab.simulating("v5e:1x1"):
+        np.testing.assert_array_equal(pl.pallas_call(kernel, x)(x), function(x))

@@ -121,6 +121,40 @@ def test_a_spare_row_that_nothing_uses(kept, severity):
     assert run.findings[0].message.startswith("out[1] ")
 
 
+@pytest.mark.parametrize("fault", [None, "other values", "no copy of its own", "no wait"])
+def test_subcores_that_each_fill_shared_memory_and_read_it(fault):
+    def kernel(x, out, shared, row, done):
+        me = lax.axis_index("sub")
+        copy = pltpu.make_async_copy(x.at[me * (fault == "other values")], shared, done)
+
+        @pl.when((me == 0) | (fault != "no copy of its own"))
+        def _():
+            copy.start()
+            if fault != "no wait":
+                copy.wait()
+
+        pltpu.sync_copy(shared, row)
+        if fault == "no wait":
+            copy.wait()
+        pltpu.sync_copy(row, out.at[me])
+
+    x, scratch = np.stack([X, -X]), [pltpu.VMEM_SHARED((8,), np.int32), VECTOR, DMA]
+    run = on_subcores(kernel, x, x, scratch=scratch, count=2)
+    assert {kind for kind, _ in verdict(run)} == {"race"} and run.ok == (fault is None)
+
+
+@pytest.mark.parametrize(("step", "severity"), [(0, "warning"), (1, "error")])
+def test_turns_of_a_parallel_loop_that_store_to_one_place(step, severity):
+    def kernel(out, row):
+        @plsc.parallel_loop(0, 4)
+        def _(n):
+            row[...] = jnp.full(8, n * step, np.int32)
+
+        pltpu.sync_copy(row, out)
+
+    assert verdict(on_subcores(kernel, X, scratch=[VECTOR])) == [("race", severity)]
+
+
 def test_copies_that_are_taken_to_finish_in_order_are_a_warning():
     def kernel(x, out, first, second, done):
         copies = [pltpu.async_copy(x, row, done) for row in (first, second)]

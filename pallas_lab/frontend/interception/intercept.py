@@ -20,7 +20,7 @@ from pallas_lab.frontend.conversion.converter import is_key, variable
 from pallas_lab.frontend.export.kernel_probe import lowers_to_a_kernel
 from pallas_lab.frontend.interception.grouping import grouped, together_p
 from pallas_lab.frontend.interception.host_call import host_call
-from pallas_lab.frontend.interception.matmul_passes import in_passes
+from pallas_lab.frontend.interception.shared_rounding import in_passes
 from pallas_lab.frontend.jaxprs import map_equations
 from pallas_lab.frontend.patches import Patches
 from pallas_lab.frontend.private_jax import (

@@ -1,7 +1,8 @@
-"""Makes matmuls add up in the MXU's order, in programs that stand in for a TPU's.
+"""Makes kernels and the code around them round alike, in programs that stand in for a TPU's.
 
 A chip sums one MXU's depth at a time, in kernels and outside them alike, so a test can hold a tiled
-matmul very close to `jnp.dot`. The CPU sums the whole depth in one go, and rounds differently.
+matmul very close to `jnp.dot`. The CPU sums the whole depth in one go, and rounds differently. A
+chip also has one `exp`, where NumPy's and XLA's differ in the last bit.
 """
 
 import functools
@@ -18,6 +19,7 @@ from pallas_lab.frontend.private_jax import jax_core, mlir
 from pallas_lab.program.ir import Program
 
 _MOST_PASSES = 16  # Each is compiled by itself.
+_APPROXIMATED = "exp", "exp2", "expm1", "log", "log1p", "tanh", "logistic", "sin", "cos", "rsqrt"
 _FLOATS = jnp.float32, jnp.bfloat16
 
 _in_passes_p = jax_core.Primitive("dot_general_in_passes")
@@ -71,10 +73,12 @@ def _compute(*operands: Any, **params: Any) -> list[Any]:
     return [_dot(*operands, **params)]
 
 
-def simulate_in_passes(program: Program) -> None:
+def round_alike(program: Program) -> None:
     """For the part that the simulator runs."""
     depth = pltpu.get_tpu_info().mxu_column_size
     for op in program.main.walk():
+        if op.name in _APPROXIMATED:
+            op.params = op.params | {"needs_xla": True}
         if op.name == "dot_general" and _takes_passes(op.params, [*op.inputs, *op.outputs], depth):
             dimensions, dtype = op.params["dimension_numbers"], op.outputs[0].dtype
             op.compute = functools.partial(
