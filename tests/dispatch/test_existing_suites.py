@@ -262,3 +262,10 @@ def test_a_function_has_the_same_bits_in_a_kernel_and_outside(function):
     x = normal(8, 128)
     with lab.simulating("v5e:1x1"):
         np.testing.assert_array_equal(pl.pallas_call(kernel, x)(x), function(x))
+
+
+def test_a_suite_may_mock_the_chips_description(monkeypatch):
+    monkeypatch.setattr(pltpu, "get_tpu_info", object)
+    x = normal(8, 128)
+    with lab.simulating("v5e:1x1"):
+        np.testing.assert_array_equal(jax.jit(pl.pallas_call(double, x))(x), 2 * x)

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.pallas.tpu import get_tpu_info  # By name, since suites mock the module's.
 
 from pallas_lab.frontend.jaxprs import map_equations
 from pallas_lab.frontend.private_jax import jax_core, mlir
@@ -65,7 +65,7 @@ def _rewritten(equation: Any, depth: int) -> Any:
 
 def in_passes(jaxpr: Any) -> Any:
     """For the part of a program that XLA runs."""
-    depth = pltpu.get_tpu_info().mxu_column_size
+    depth = get_tpu_info().mxu_column_size
     return map_equations(jaxpr, lambda equation: _rewritten(equation, depth))
 
 
@@ -75,7 +75,7 @@ def _compute(*operands: Any, **params: Any) -> list[Any]:
 
 def round_alike(program: Program) -> None:
     """For the part that the simulator runs."""
-    depth = pltpu.get_tpu_info().mxu_column_size
+    depth = get_tpu_info().mxu_column_size
     for op in program.main.walk():
         if op.name in _APPROXIMATED:
             op.params = op.params | {"needs_xla": True}
