@@ -88,7 +88,7 @@ NAMES = {
     "user_context",
     "state_primitives": "get_p swap_p",
     "state_types": "AbstractLinVal AbstractRef TransformedRef",
-    "tpu_info": "TpuInfo",
+    "tpu_info": "TpuInfo get_tpu_info",  # Suites mock the public one.
     "tpu_primitives": "dma_start_p",
     "xla_bridge": "backends_are_initialized default_backend",
     "xla_client": "Client CompileOptions DeviceAssignment DeviceList make_cpu_client "

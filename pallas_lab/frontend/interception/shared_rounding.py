@@ -12,10 +12,9 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental.pallas.tpu import get_tpu_info  # By name, since suites mock the module's.
 
 from pallas_lab.frontend.jaxprs import map_equations
-from pallas_lab.frontend.private_jax import jax_core, mlir
+from pallas_lab.frontend.private_jax import jax_core, mlir, tpu_info
 from pallas_lab.program.ir import Program
 
 _MOST_PASSES = 16  # Each is compiled by itself.
@@ -65,7 +64,7 @@ def _rewritten(equation: Any, depth: int) -> Any:
 
 def in_passes(jaxpr: Any) -> Any:
     """For the part of a program that XLA runs."""
-    depth = get_tpu_info().mxu_column_size
+    depth = tpu_info.get_tpu_info().mxu_column_size
     return map_equations(jaxpr, lambda equation: _rewritten(equation, depth))
 
 
@@ -75,7 +74,7 @@ def _compute(*operands: Any, **params: Any) -> list[Any]:
 
 def round_alike(program: Program) -> None:
     """For the part that the simulator runs."""
-    depth = get_tpu_info().mxu_column_size
+    depth = tpu_info.get_tpu_info().mxu_column_size
     for op in program.main.walk():
         if op.name in _APPROXIMATED:
             op.params = op.params | {"needs_xla": True}
