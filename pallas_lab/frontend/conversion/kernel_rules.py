@@ -246,10 +246,10 @@ def _on_cores(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     refs = [
         var if var.space else dataclasses.replace(_inside(var), space="smem") for var in binders
     ]
-    for ref, var in zip(refs[: len(args)], [*jaxprs[0].constvars, *jaxprs[0].invars], strict=False):
-        if ref.space == "vmem" and var.aval.memory_space is None:
-            ref.space = "hbm"  # A `jax.new_ref` that names no memory space.
     arrays = [*args, *at.results(equation)]
+    for ref, var, _ in zip(refs, [*jaxprs[0].constvars, *jaxprs[0].invars], arrays, strict=False):
+        if ref.space == "vmem" and var.aval.memory_space is None:
+            ref.space = "hbm"  # A `jax.new_ref`, or a part of a hijax value, that names none.
     aliases = {len(args) + out: n for n, out in params.get("input_output_aliases", {}).items()}
     operands = tuple(
         Operand(refs[n], array, n >= len(args), None, aliases.get(n))
