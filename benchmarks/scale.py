@@ -88,6 +88,20 @@ def long_estimate() -> tuple[float, int]:
     return seconds(lambda: lab.estimate(fn, x, x).estimated_seconds), peak_bytes()
 
 
+def race_check_ratio() -> float:
+    """An estimate of 32,768 steps with `races=True`, against a plain one."""
+    x, fn = jax.ShapeDtypeStruct((4096, 4096), "bfloat16"), matmul(4096, 128, 128, 128)
+
+    def estimate(races: bool) -> float:
+        last_run.held = None
+        return seconds(lambda: lab.estimate(fn, x, x, compiler=False, races=races).summary())
+
+    plain, checked = map(
+        min, zip(*((estimate(False), estimate(True)) for _ in range(3)), strict=True)
+    )
+    return checked / plain
+
+
 def interpreted() -> float:
     with pltpu.force_tpu_interpret_mode(pltpu.InterpretParams(detect_races=True)):
         fn, args = cases.load(cases.HERE / "speed/tiled_matmul.py").build(None)
@@ -117,8 +131,10 @@ def main() -> None:
         f"Estimating 262,144 steps: {time_text(estimate)} in {size_text(estimate_bytes)}; "
         f"JAX interprets 512 in {time_text(peer)}"
     )
+    print(f"Estimating 32,768 steps with races=True: {(races := apart(race_check_ratio)):.1f}x")
     sys.exit(
         large > 2 * small
+        or races > 4
         or pod_bytes > 2e9
         or max(growth) > 12
         or estimate > peer

@@ -16,6 +16,7 @@ from pallas_lab.simulator.conditions import Mode, Value
 from pallas_lab.simulator.core import Core
 from pallas_lab.stepping.points import Point, Points, variables
 
+_LISTENER = "core.world.conditions.listener"
 Made = Sequence[tuple[Var, int]]
 """Variables, each with how many points ago the kernel made it. Arithmetic is computed late."""
 
@@ -34,6 +35,10 @@ class Recorder:
 
     def begin(self, core: Core, step: tuple[int, ...]) -> None:
         """A kernel's body begins."""
+
+    def skips(self, core: Core) -> bool:
+        """Whether the body that is about to begin is left out."""
+        return False
 
     def reach(self, core: Core, point: int, pending: Collection[Var]) -> None:
         """The core has come to a point. It has made `pending`, which have yet to be computed."""
@@ -82,7 +87,7 @@ def stepped_code(program: Program, points: Points, mode: Mode) -> SteppedCode:
 
         def _tell(self, method: Callable[..., None], *arguments: object) -> None:
             listed = ", ".join(map(str, arguments))
-            self.line(f"core.world.conditions.listener.{method.__name__}(core, {listed})")
+            self.line(f"{_LISTENER}.{method.__name__}(core, {listed})")
 
         def _pass(self, anchor: Op | Block) -> None:
             for point in points.before.get(anchor, ()) if self._is_stepped else ():
@@ -117,6 +122,7 @@ def stepped_code(program: Program, points: Points, mode: Mode) -> SteppedCode:
             if self.kernel is not None and self._is_stepped:
                 kernel = self.kernel.params["kernel"]
                 if body := next((one for one in kernel.bodies if one.block is block), None):
+                    self.line(f"if {_LISTENER}.{Recorder.skips.__name__}(core): return ()")
                     self._tell(Recorder.begin, self.names(kernel.step))
                     self._note([*kernel.step, *kernel.extent, *body.position, *kernel.refs])
                 else:

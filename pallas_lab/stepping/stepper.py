@@ -189,6 +189,8 @@ class Stepper:
     def _replay_around(self, at: Position) -> Window:
         self._window = None  # Its memory is free for the next, and an interrupt leaves none.
         window = Window(self.code, *at, has_late_copies=self._has_late_copies)
+        if not (self._has_late_copies or self.code.code.mode.pauses):  # These count events.
+            window.take_shortcut(self.record, self.paths[at.core])
         self._run_with(window)
         self._window = window
         return window

@@ -11,10 +11,11 @@ import numpy as np
 
 from pallas_lab.errors import PallasLabError
 from pallas_lab.program.ir import Var
-from pallas_lab.record.events import WRITES, Clear, Event
-from pallas_lab.record.run_record import Moment
+from pallas_lab.record.events import WRITES, Clear, Event, Exit
+from pallas_lab.record.run_record import Moment, Record
 from pallas_lab.simulator.conditions import Value
 from pallas_lab.simulator.core import Core
+from pallas_lab.stepping.shortcuts import shortcut_to
 from pallas_lab.stepping.stepped_code import Made, Recorder, SeenEnough, SteppedCode
 
 T = TypeVar("T")
@@ -113,10 +114,35 @@ class Window(Recorder):
         self._contents = collections.defaultdict[Var, History[np.ndarray | None]](History)
         self._copies: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._is_open = False
+        self._skipped_from: int | None = None  # An event's position.
+        self._skips_left = self._resumes_at = 0
+        self._has_skipped = False
+
+    def take_shortcut(self, record: Record, path: Path) -> None:
+        """Leaves out the earlier grid steps of this kernel call that no longer matter."""
+        if self.first >= len(path.events):
+            return
+        if (found := shortcut_to(record, self.core, path.events[self.first])) is not None:
+            ends_at = bisect.bisect_right(path.events, found.end)
+            if self._asked < ends_at:
+                self._skipped_from, self._skips_left = found.steps[0], len(found.steps)
+                self._resumes_at = bisect.bisect_right(path.events, found.resume)
+                self.last = min(self.last, ends_at - 1)
+
+    def skips(self, core: Core) -> bool:
+        if core.number != self.core or self._skipped_from is None or not self._skips_left:
+            return False
+        if len(core.events) <= self._skipped_from:
+            return False
+        self._skips_left -= 1
+        self._now, self._has_skipped = self._resumes_at, True
+        return True
 
     def __call__(
         self, at: Moment, event: Event, data_of: Callable[[int], np.ndarray | None]
     ) -> None:
+        if self._has_skipped and at.core == self.core and isinstance(event, Exit):
+            raise SeenEnough
         if self._copies:
             written = [buffer for buffer, _, use in event.uses() if use in WRITES]
             for buffer in [event.buffer] if isinstance(event, Clear) else written:

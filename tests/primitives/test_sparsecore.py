@@ -222,6 +222,7 @@ def test_a_sparsecore_kernel_runs_beside_the_tensorcore():
     kernels = lab.simulate(fn, *args, topology=topology).trace.spans.query("kind == 'kernel'")
     start, end = (kernels.groupby("name")[column].max() for column in ("start_ns", "end_ns"))
     assert end["rectify"] < end["lookup"] <= start["multiply"]
+    assert start["rectify"] > 20_000  # The launch holds up the TensorCore too.
 
 
 @pytest.mark.parametrize("jax_first", [True, False])
