@@ -78,7 +78,7 @@ def _kernel(code: Emitter, op: Op) -> None:
                     "step",
                     "device_barrier",
                     "core_barrier",
-                    "subcore_enter",
+                    "subcore_launch",
                     "join",
                 ),
             )

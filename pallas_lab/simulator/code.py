@@ -27,7 +27,7 @@ class CallSites:
     step: int
     device_barrier: int
     core_barrier: int
-    subcore_enter: int
+    subcore_launch: int
     join: int
 
 

@@ -113,9 +113,12 @@ class _Call:
         self.cores = (leader.number, *(share.core.number for share in self.others))
 
     def _meet(self, core: Core, stage: str) -> Coroutine:
+        """A subcore's launch comes before it is in, so that holds up the TensorCore too."""
         if self.others:
-            key = self.id, self.leader.number, stage
-            yield from core.meet(self.code.sites.core_barrier, key, self.cores)
+            key, sites = (self.id, self.leader.number, stage), self.code.sites
+            is_launch = stage == "in" and core.place.kind is not CoreKind.TENSOR
+            site = sites.subcore_launch if is_launch else sites.core_barrier
+            yield from core.meet(site, key, self.cores)
 
     def _finished(self) -> Semaphore:
         return self.leader.buffer((self.id, "finished"), _FINISHED).semaphores[0]
@@ -125,8 +128,7 @@ class _Call:
         yield from self._meet(core, "start")
         yield from share.open(arrays)
         yield from self._meet(core, "in")
-        is_tensorcore = core.place.kind is CoreKind.TENSOR
-        core.record(Enter(sites.enter if is_tensorcore else sites.subcore_enter, self.id))
+        core.record(Enter(sites.enter, self.id))
         yield from share.run_grid()
         yield from share.close()
         core.record(Exit(sites.exit, self.id))

@@ -23,9 +23,3 @@ def fixed_ns(site: Site, chip: Hardware) -> float:
     """For a subcore's site, besides its operations."""
     starts_a_dma = site.name in ("dma_start", "indirect_copy")
     return chip.subcore_issue_ns if starts_a_dma else 0
-
-
-def starts_subcores(site: Site) -> bool:
-    """The launch holds up the TensorCore too: a matmul beside a gather ends that much later."""
-    bodies = site.kernel.params["kernel"].bodies if site.kernel else ()
-    return any(body.kind is not CoreKind.TENSOR for body in bodies)

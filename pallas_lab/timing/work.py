@@ -103,14 +103,13 @@ def site_costs(
     """
     chip, costs, refined = hardware_of(topology.generation.name), Costs(len(sites)), refined or {}
     fixed = {"step": chip.step_cycles, "enter": chip.launch_ns * chip.clock_ghz}
+    fixed["subcore_launch"] = chip.subcore_launch_ns * chip.clock_ghz
     fixed |= dict.fromkeys(_ISSUED, chip.issue_cycles)
     segments: dict[int, list[int]] = collections.defaultdict(list)
     for n, site in enumerate(sites):
         costs[n] = fixed.get(site.name, 0) / chip.clock_ghz
         if site.core_kind is not CoreKind.TENSOR:
             costs[n] = subcore_work.fixed_ns(site, chip)
-        if site.name == "enter" and subcore_work.starts_subcores(site):
-            costs[n] += chip.subcore_launch_ns
         if site.ops:
             segments[site.segment if site.segment >= 0 else -1 - n].append(n)
     for members in segments.values():
