@@ -1,6 +1,5 @@
 """The receiver's side."""
 
-import collections
 import contextlib
 import socket
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from pallas_lab.frontend.tracing.tracer import no_mesh
 from pallas_lab.transfer import history, trees
 from pallas_lab.transfer.assembly import Incoming, Piece
 from pallas_lab.transfer.serving import checked_name
-from pallas_lab.transfer.transport import client_of, default_layout, raw_server
+from pallas_lab.transfer.transport import End, client_of, default_layout, end_at
 from pallas_lab.transfer.wire import (
     VERSION,
     Channel,
@@ -24,8 +23,6 @@ from pallas_lab.transfer.wire import (
 )
 
 _POLL_SECONDS = 0.002
-_KEPT_CONNECTIONS = 256
-_connections: collections.OrderedDict[tuple[Any, ...], Any] = collections.OrderedDict()
 
 
 class _Sender:
@@ -35,7 +32,7 @@ class _Sender:
         self._host, self._port, self._key = split_address(address)
         self.name, self._deadline = endpoint(self._host, self._port), deadline
         self._channel: Channel | None = None
-        self._link: tuple[Any, ...] = ()
+        self._end: End | None = None
 
     @contextlib.contextmanager
     def talking(self) -> Iterator[Channel]:
@@ -89,13 +86,8 @@ class _Sender:
             if not pieces:
                 return
             # The sender connects back, so we listen on the interface that faces it.
-            raw = raw_server(client_of(pieces[0].spec), channel.socket.getsockname()[0])
-            self._link = raw, ticket["address"], self._key
-            if self._link not in _connections:
-                _connections[self._link] = raw.connect(ticket["address"])
-                if len(_connections) > _KEPT_CONNECTIONS:
-                    _connections.popitem(last=False)
-            arrays = _connections[self._link].pull(ticket["id"], [piece.spec for piece in pieces])
+            self._end = end_at(client_of(pieces[0].spec), channel.socket.getsockname()[0])
+            arrays = self._end.pull(ticket, self._key, [piece.spec for piece in pieces])
         for piece, array in zip(pieces, arrays, strict=True):
             piece.data = array
 
@@ -108,8 +100,8 @@ class _Sender:
                 entry.arrived(piece.data.nbytes)
 
     def finish(self, error: BaseException | None) -> None:
-        if error is not None:
-            _connections.pop(self._link, None)
+        if error is not None and self._end is not None:
+            self._end.retire()
         if self._channel is not None:
             last = {"done": True} if error is None else {"error": history.describe(error)}
             with contextlib.suppress(OSError):

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import datetime
 import hmac
 import ipaddress
 import secrets
@@ -15,7 +14,7 @@ import jax
 
 from pallas_lab.text import plural
 from pallas_lab.transfer import history, trees
-from pallas_lab.transfer.transport import client_of, layout_text, raw_server
+from pallas_lab.transfer.transport import client_of, end_at, layout_text
 from pallas_lab.transfer.wire import VERSION, Channel, Deadline, TransferError, endpoint
 
 MOST_CONNECTIONS = 256
@@ -191,15 +190,16 @@ class Server:
             entry.arrays, entry.size_bytes = len(leaves), sum(piece.nbytes for piece in pieces)
             channel.send({"layouts": [layout_text(piece) for piece in pieces]}, deadline)
             _next(channel, deadline)
-            reply = {}
-            if pieces:
-                raw = raw_server(client_of(pieces[0]), self._host)
-                reply = {"address": raw.address(), "id": secrets.randbits(63)}
-                end = datetime.datetime.now() + datetime.timedelta(seconds=deadline.left())
-                raw.await_pull(reply["id"], pieces, timeout=end)
+            end = end_at(client_of(pieces[0]), self._host) if pieces else None
+            ticket = end.offer(pieces, deadline.left()) if end else {}
             entry.begin()
-            channel.send(reply, deadline)
-            _next(channel, deadline)
+            try:
+                channel.send(ticket, deadline)
+                _next(channel, deadline)
+            except Exception:
+                if end:
+                    end.retire()
+                raise
 
 
 def _next(channel: Channel, deadline: Deadline) -> dict[str, Any]:

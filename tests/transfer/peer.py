@@ -1,6 +1,7 @@
 """The other process. With no argument it serves, and prints its address."""
 
 import os
+import signal
 import sys
 
 import jax
@@ -29,10 +30,21 @@ def serve():
         sys.stdin.read()
 
 
-def die_while_pulling(address, name):
-    pulling._Sender.wait = lambda *_: os._exit(3)
-    lab.transfer.pull(address, name, timeout_seconds=300)
+def die(*_):
+    os._exit(3)
+
+
+def stall(sender, pieces, _):
+    """Once bytes flow, hangs up and stops, with JAX's own connections still open."""
+    pieces[0].data.block_until_ready()
+    sender._channel.socket.close()
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def break_off(how, address, name):
+    pulling._Sender.wait = {"die": die, "stall": stall}[how]
+    lab.transfer.pull(address, name)
 
 
 if __name__ == "__main__":
-    die_while_pulling(*sys.argv[1:]) if sys.argv[1:] else serve()
+    break_off(*sys.argv[1:]) if sys.argv[1:] else serve()

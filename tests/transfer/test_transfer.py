@@ -21,7 +21,7 @@ from tests.browser import wait_until
 from tests.sharding.strategies import cpu_mesh, seeded, shardings
 from tests.transfer import peer
 
-pull = functools.partial(lab.transfer.pull, timeout_seconds=300)
+pull = functools.partial(lab.transfer.pull, timeout_seconds=60)
 STEP = jax.ShapeDtypeStruct((), "int32")
 
 
@@ -50,14 +50,14 @@ def still_serves(sender):
 
 def freeze_before_the_bytes(monkeypatch, child, then):
     """Stops the sender once all is agreed, and calls `then` when the receiver starts to wait."""
-    process, connect, wait = psutil.Process(child.pid), pulling.raw_server, pulling._Sender.wait
+    process, connect, wait = psutil.Process(child.pid), pulling.end_at, pulling._Sender.wait
 
     def freeze(*arguments):
         process.suspend()
         wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
         return connect(*arguments)
 
-    monkeypatch.setattr(pulling, "raw_server", freeze)
+    monkeypatch.setattr(pulling, "end_at", freeze)
     monkeypatch.setattr(pulling._Sender, "wait", lambda self, *a: (then(self), wait(self, *a)))
     return process
 
@@ -171,13 +171,27 @@ def test_a_sender_that_dies_midway(monkeypatch):
 
 def test_a_receiver_that_dies_midway():
     with lab.transfer.serve("orphan", jnp.ones(1 << 22)) as server:
-        command = [sys.executable, "-P", peer.__file__, server.address, "orphan"]
+        command = [sys.executable, "-P", peer.__file__, "die", server.address, "orphan"]
         assert subprocess.run(command).returncode == 3
         (error,) = wait_until(
             lambda: [e.error for e in lab.transfer.log() if e.name == "orphan" if e.error]
         )
         assert error == "The receiver went away."
         assert pull(server.address, "orphan").sum() == 1 << 22
+
+
+def test_a_receiver_that_stalls_midway_holds_up_no_later_one():
+    with lab.transfer.serve("stalled", [jnp.ones(1 << 20)] * 32) as server:
+        command = [sys.executable, "-P", peer.__file__, "stall", server.address, "stalled"]
+        with subprocess.Popen(command) as child:
+            try:
+                wait_until(
+                    lambda: [e for e in lab.transfer.log() if e.name == "stalled" and e.error]
+                )
+                wait_until(lambda: psutil.Process(child.pid).status() == psutil.STATUS_STOPPED)
+                assert pull(server.address, "stalled")[-1].sum() == 1 << 20
+            finally:
+                child.kill()
 
 
 def test_an_array_that_spans_hosts_is_pulled_from_each():
