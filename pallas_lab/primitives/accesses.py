@@ -57,7 +57,7 @@ def _open(code: Emitter, op: Op, mask_at: int) -> _Access | None:
     if not is_recorded and not code.unit.wants(view.base):
         return None
     masks = [var for var in op.inputs[mask_at : mask_at + 1] if code.unit.wants(var)]
-    mask = code.array(masks[0]) if masks else None
+    mask = code.array(masks[0], compactly=True) if masks else None
     box, buffer = box_of(code, view), code.name(view.base)
     site = code.site(op, timed=is_recorded)
     code.may_pause()
@@ -105,16 +105,18 @@ def _read(code: Emitter, op: Op, access: _Access) -> None:
 @rule("store")
 def _store(code: Emitter, op: Op) -> None:
     base = op.views["ref"].base
-    value = code.name(op.inputs[0]) if code.unit.wants(base) else None
+    replaces = base in code.unchanging
+    forms = {"compactly": not replaces, "later": replaces}
+    value = code.name(op.inputs[0], **forms) if code.unit.wants(base) else None
     if (access := _open(code, op, mask_at=1)) is None:
         return
     site, buffer, box, place, is_recorded = access
-    if value and base in code.unchanging:
+    if value and replaces:
         code.line(f"{buffer}.data = {value}.reshape({base.shape})")
     elif value and box:
         code.line(f"{buffer}.data[{box.index(base.shape)}] = {value}")
     elif value:
-        code.line(code.call(Window.write, place, code.array(op.inputs[0])))
+        code.line(code.call(Window.write, place, code.array(op.inputs[0], **forms)))
     if is_recorded:
         whole = [] if box else [f"{place}.is_whole"]
         code.line(code.call(Core.store, "core", site, buffer, access.region, *whole))

@@ -65,8 +65,10 @@ def _dot(op: Op, a: Any, b: Any) -> np.ndarray:
 def _matmul(op: Op, a: str, b: str, hold: Callable[[Any], str]) -> str:
     dimensions, (result,) = op.params["dimension_numbers"], op.outputs
     (sum_a, sum_b), (batch, _) = dimensions
-    plain = all(var.dtype == FLOAT32 and len(var.shape) == 2 for var in (*op.inputs, result))
+    plain = result.dtype == FLOAT32 and all(len(var.shape) == 2 for var in (*op.inputs, result))
     if plain and not batch and len(sum_a) == 1 and "pass_depth" not in op.params:
+        types = [var.dtype for var in op.inputs]
+        a, b = (x if t == FLOAT32 else f"widened({x})" for x, t in zip((a, b), types, strict=True))
         return f"{a}{'' if sum_a[0] else '.T'} @ {b}{'.T' if sum_b[0] else ''}"
     return f"{hold(functools.partial(_dot, op))}({a}, {b})"
 
@@ -79,13 +81,20 @@ def _select(condition: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.
     return np.where(condition, chosen, other)
 
 
-def _broadcast(shape: tuple[int, ...], value: Any) -> np.ndarray:
-    result = np.empty(shape, value.dtype)
-    result[...] = value
-    return result
+def _repeating(op: Op, operands: list[str], hold: Callable[[Any], str]) -> str:
+    """An iota or a broadcast, with size 1 along each axis where it repeats."""
+    (result,) = op.outputs
+    if op.name == "iota":
+        axes = (op.params["dimension"],)
+        source = f"np.arange({result.shape[axes[0]]}).astype({hold(result.dtype)})"
+    else:
+        axes, (source,) = op.params["broadcast_dimensions"], operands
+    index = "".join(":, " if axis in axes else "None, " for axis in range(len(result.shape)))
+    return f"{source}[{index or '()'}]"
 
 
 def expression(op: Op, operands: list[str], hold: Callable[[Any], str]) -> str:
+    """That of an iota or a broadcast is compact."""
     params, (result,) = op.params, op.outputs
     shape = result.shape
     if op.name == "dot_general":
@@ -106,18 +115,7 @@ def expression(op: Op, operands: list[str], hold: Callable[[Any], str]) -> str:
         index = tuple(map(slice, params["start_indices"], params["limit_indices"], strides))
         return f"{operands[0]}[{hold(index)}]"
     if op.name in ("iota", "broadcast_in_dim"):
-        if op.name == "iota":
-            axis = params["dimension"]
-            source, sizes = (
-                f"np.arange({shape[axis]}).astype({hold(result.dtype)})",
-                {axis: shape[axis]},
-            )
-        else:
-            source = operands[0]
-            sizes = dict(zip(params["broadcast_dimensions"], op.inputs[0].shape, strict=True))
-        padded = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
-        source = f"{source}.reshape({padded})"
-        return source if padded == shape else f"{hold(_broadcast)}({shape}, {source})"
+        return _repeating(op, operands, hold)
     template = _LAYOUT.get(op.name) or elementwise.template(op)
     assert template is not None
     dtype = hold(result.dtype) if "{dtype}" in template else None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from pallas_lab.primitives import sharing
+from pallas_lab.primitives import overlapping, sharing
 from pallas_lab.primitives.emitter import Emitter, rule, use_array
 from pallas_lab.program.ir import CoreKind, Frame, Kernel, Op, Operand, Var
 from pallas_lab.record.sites import Site
@@ -19,6 +19,9 @@ def _body(outer: Emitter, op: Op, index: int) -> Callable[..., Coroutine]:
     body = kernel.bodies[index]
     code = type(outer)(outer.unit, op, body.kind)
     code.unchanging = set() if code.mode.plain else sharing.unchanging_refs(kernel)
+    if code.abridges and code.mode.arithmetic:
+        awaited = overlapping.awaited_variables(kernel, code.unchanging)
+        code.in_background, code.later = awaited is not None, awaited or set()
     extents = (int(var.value) for var in kernel.grid if var.value is not None)
     code.repeats = outer.repeats * math.prod([*extents, *body.cores])
     code.branch(op, index)

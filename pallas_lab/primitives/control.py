@@ -23,7 +23,7 @@ def _copy(code: Emitter, targets: Sequence[Var], values: Sequence[Var]) -> None:
     pairs = [(t, v) for t, v in zip(targets, values, strict=True) if code.is_at_hand(t)]
     if pairs:
         kept, given = zip(*pairs, strict=True)
-        code.line(f"{code.targets(kept)} = {code.names(given)}")
+        code.line(f"{code.targets(kept)} = {code.names(given, later=True)}")
 
 
 def _iteration(code: Emitter, op: Op, body: Block) -> None:

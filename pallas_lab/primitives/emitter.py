@@ -1,16 +1,13 @@
 """Writes one Python function for a block of the program."""
 
 import collections
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from pallas_lab.errors import Crash, PallasLabError
-from pallas_lab.primitives import arrays, elementwise, fusion, scalars
+from pallas_lab.primitives import fusion, scalars
 from pallas_lab.primitives.unit import Unit
-from pallas_lab.primitives.writer import Writer
+from pallas_lab.primitives.variables import Variables
 from pallas_lab.program.ir import Block, CoreKind, Op, Var
 from pallas_lab.record.events import Event, Work
 from pallas_lab.record.faults import internal_error, unsupported
@@ -23,9 +20,6 @@ Rule = Callable[["Emitter", Op], None]
 RULES: dict[str, Rule] = {}
 CHECKS: dict[str, Rule] = {}
 """For pure operations, by name: writes a check of its operands, which it may leave out."""
-
-_FOLDED_ELEMENTS = 1 << 20
-_FREED_ELEMENTS = 1 << 12
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -56,7 +50,7 @@ def _may_run_beside(op: Op, unjoined: set[Var]) -> bool:
     return is_apart and unjoined.isdisjoint(op.inputs)
 
 
-class Emitter(Writer):
+class Emitter(Variables):
     """Rules append lines that use `core`, the running core, and call the simulator's functions.
 
     Operations on arrays are put off until something needs a result, so that they can be fused.
@@ -68,24 +62,23 @@ class Emitter(Writer):
       contested: In index maps, the refs that the kernel writes to.
       unjoined: The results and refs of a SparseCore kernel that may still be running.
       repeats: How often this code runs, as far as grids and loops of known size tell.
+      in_background: Other threads compute its blocks.
       scopes_open: How many scoped buffers are allocated here.
     """
 
     def __init__(
         self, unit: Unit, kernel: Op | None = None, core_kind: CoreKind = CoreKind.TENSOR
     ) -> None:
-        super().__init__()
-        self.unit, self.mode, self.kernel, self.core_kind = unit, unit.mode, kernel, core_kind
+        is_quick = not (unit.mode.plain or unit.mode.observed)
+        super().__init__(unit, abridges=is_quick and kernel is not None)
+        self.mode, self.kernel, self.core_kind = unit.mode, kernel, core_kind
         self.silent, self.shared_by, self.unroll, self.scopes_open = False, 1, 1, 0
-        self.repeats = 1
+        self.repeats, self.in_background = 1, False
         self.unchanging: set[Var] = set()
         self.contested: set[Var] = set()
         self.unjoined: set[Var] | None = None
-        self.globals |= scalars.HELPERS | elementwise.HELPERS
         self.origin = (kernel, kernel.frames) if kernel else None
-        self._names: dict[Var, str] = {}
         self._put_off: list[Op] = []
-        self._promised: set[Var] = set()
         self._untimed: list[Op] = []
         self._segment = next(unit.segments)
 
@@ -98,61 +91,6 @@ class Emitter(Writer):
         function, source = self.compile(name, head)
         self.unit.sources.append(source)
         return function
-
-    # Variables
-
-    def target(self, var: Var) -> str:
-        return self.unit.identifier(var)
-
-    def targets(self, variables: Sequence[Var]) -> str:
-        return "".join(f"{self.target(var)}, " for var in variables) or "_"
-
-    def name(self, var: Var) -> str:
-        """An expression for a variable: a Python integer for an index, else NumPy."""
-        if var in self._promised:
-            self.flush()
-        if var.value is not None and var not in self._names:
-            self._names[var] = repr(var.value.item()) if var.is_index else self.hold(var.value[()])
-        return self._names.get(var) or self.target(var)
-
-    def is_at_hand(self, var: Var) -> bool:
-        return bool(
-            self.unit.wants(var) or var.space or var.semaphore or var in self.unit.in_flight
-        )
-
-    def names(self, variables: Sequence[Var]) -> str:
-        """A tuple, with None for what is not computed."""
-        names = (self.name(var) if self.is_at_hand(var) else "None" for var in variables)
-        return f"({''.join(f'{name}, ' for name in names)})"
-
-    def array(self, var: Var) -> str:
-        """An expression for a variable as NumPy."""
-        name = self.name(var)
-        if not var.is_index:
-            return name
-        if scalars.is_literal(name):
-            return self.hold(var.dtype.type(eval(name)))
-        return self.call(var.dtype.type, name)
-
-    def arrays(self, variables: Sequence[Var]) -> list[str]:
-        return list(map(self.array, variables))
-
-    def alias(self, var: Var, other: Var) -> None:
-        self._names[var] = self.name(other)
-        if not other.is_index:  # It must outlive its other uses.
-            self.line(f"{self.target(var)} = {self._names.pop(var)}")
-
-    def assign(self, var: Var, expression: str) -> None:
-        """Sets a variable from a NumPy expression."""
-        value = f"({expression}).item()" if var.is_index else expression
-        self.line(f"{self.target(var)} = {value}")
-
-    def unpack(self, variables: Sequence[Var], expression: str) -> None:
-        """Sets variables from a sequence of NumPy values."""
-        self.line(f"{self.targets(variables)} = {expression}")
-        for var in variables:
-            if var.is_index and self.unit.wants(var):
-                self.assign(var, f"np.asarray({self.target(var)})")
 
     # Sites, events and time
 
@@ -301,45 +239,31 @@ class Emitter(Writer):
             return
         ops, self._put_off, self._promised = self._put_off, [], set()
         left = {var: self.unit.use_counts[var] for op in ops for var in op.outputs}
-        for group in fusion.plan(ops, self.mode, self.repeats):
+        follows = not self.later.isdisjoint(var for op in ops for var in op.inputs)
+        for group in [ops] if follows else fusion.plan(ops, self.mode, self.repeats):
             if isinstance(group, Op):
-                self._guarded(self._with_numpy, group)
+                self._guarded(self.with_numpy, group)
             else:
-                self._with_xla(group, everything)
+                for inner in self._with_xla(group, everything):
+                    del left[inner]
             for op in [group] if isinstance(group, Op) else group:
                 for var in filter(left.__contains__, op.inputs):
                     left[var] -= 1
-                    # Freed at once, an array's memory is still in the cache for the next result.
-                    is_spent = not left[var] and not everything and not self.mode.observed
-                    if is_spent and math.prod(var.shape) >= _FREED_ELEMENTS:
-                        self.line(f"{self.target(var)} = None")
+                    if not (left[var] or everything or self.mode.observed):
+                        self.free(var)
 
-    def _with_xla(self, ops: list[Op], everything: bool) -> None:
+    def _with_xla(self, ops: list[Op], everything: bool) -> set[Var]:
+        """Gives the variables that stay inside the block."""
         inside = collections.Counter(var for op in ops for var in op.inputs)
         made = [var for op in ops for var in op.outputs]
         outputs = [v for v in made if everything or self.unit.use_counts[v] > inside[v]]
-        block = fusion.Fused(ops, outputs, self.mode.matmul_precision)
-        arguments = self.hold(block, "block"), self.site(ops[0], timed=False)
-        self.unpack(outputs, self.call(fusion.Fused.run, *arguments, *self.arrays(block.inputs)))
-
-    def _with_numpy(self, op: Op) -> None:
-        (result,) = op.outputs
-        operands = self.arrays(op.inputs)
-        is_constant = all(name in self.globals for name in operands)
-        if is_constant and math.prod(result.shape) <= _FOLDED_ELEMENTS:
-            value = self._folded(op, operands)
-            self._names[result] = repr(value.item()) if result.is_index else self.hold(value)
+        block = fusion.Fused(ops, outputs, self.mode.matmul_precision, self.in_background)
+        held, site = self.hold(block, "block"), self.site(ops[0], timed=False)
+        starts = self.in_background and all(var.shape for var in outputs)
+        operands = self.arrays(block.inputs, later=starts)
+        if starts:
+            self.unpack(outputs, self.call(fusion.Fused.start, held, "core", site, *operands))
+            self.later.update(outputs)
         else:
-            self.assign(result, arrays.expression(op, operands, self.hold))
-
-    def _folded(self, op: Op, operands: list[str]) -> Any:
-        """The result of an operation on constants, which an unrolled loop asks for many times."""
-        values = [self.globals[name] for name in operands]
-        key = op.identity, *(id(v) if v.ndim else (v.dtype, v.tobytes()) for v in values)
-        if key not in self.unit.folded:
-            with np.errstate(all="ignore"):
-                value = eval(arrays.expression(op, operands, self.hold), self.globals)
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False  # It serves every run, so no caller may get it.
-            self.unit.folded[key] = value, values  # While the operands live, their ids are theirs.
-        return self.unit.folded[key][0]
+            self.unpack(outputs, self.call(fusion.Fused.run, held, site, *operands))
+        return set(made).difference(outputs)

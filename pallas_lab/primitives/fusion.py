@@ -10,10 +10,13 @@ import jax
 import numpy as np
 
 from pallas_lab.frontend.tracing.content import settings
+from pallas_lab.frontend.tracing.tracer import own_cpu
 from pallas_lab.primitives import arrays, mxu, vectors
 from pallas_lab.program.ir import Op, Var
 from pallas_lab.record.faults import Fault, StopError
+from pallas_lab.simulator.background import Later
 from pallas_lab.simulator.conditions import Mode
+from pallas_lab.simulator.core import Core
 
 _compiled = cachetools.LRUCache[Hashable, Callable[..., Any]](512)
 _changing = threading.Lock()
@@ -70,9 +73,19 @@ def _is_inlined(var: Var, op: Op) -> bool:
 
 
 class Fused:
-    """Compiled when first run. Blocks that differ only in constants share one executable."""
+    """Compiled when first run. Blocks that differ only in constants share one executable.
 
-    def __init__(self, ops: Sequence[Op], outputs: Sequence[Var], matmul_precision: str) -> None:
+    One that is `in_background` uses a single thread, since others run beside it.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        outputs: Sequence[Var],
+        matmul_precision: str,
+        in_background: bool = False,
+    ) -> None:
+        self._in_background = in_background
         self._ops, self._outputs, self._precision = ops, outputs, matmul_precision
         made = {var for op in ops for var in op.outputs}
         used = dict.fromkeys(var for op in ops for var in op.inputs)
@@ -88,16 +101,26 @@ class Fused:
                     table.append(var.value)
         self._tables = [np.array(table, dtype) for dtype, table in tables.items()]
         self._executable: Callable[..., Any] | None = None
+        passing = (*self.inputs, *outputs)
+        self._size_bytes = sum(math.prod(var.shape) * var.dtype.itemsize for var in passing)
 
     def run(self, site: int, *values: Any) -> list[np.ndarray]:
         if self._executable is None:
             self._executable = self._compile(site)
         return [np.asarray(result) for result in self._executable(self._tables, *values)]
 
+    def start(self, core: Core, site: int, *values: Any) -> Sequence[np.ndarray | Later]:
+        if (background := core.world.background) is None:
+            return self.run(site, *values)
+        if self._executable is None:
+            self._executable = self._compile(site)
+        return background.start(self.run, (site, *values), len(self._outputs), self._size_bytes)
+
     def _key(self) -> Hashable:
         order = {var: n for n, var in enumerate(self.inputs)}
         parts: list[Hashable] = [
             self._precision,
+            self._in_background,
             settings(),
             *((v.shape, v.dtype) for v in self.inputs),
         ]
@@ -139,9 +162,9 @@ class Fused:
         if executable is None:
             types = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in self.inputs]
             try:
-                lowered = jax.jit(lambda *values: self._evaluate(*values)).lower(
-                    self._tables, *types
-                )
+                with jax.default_device(own_cpu(one_thread=self._in_background)):
+                    evaluate = jax.jit(lambda *values: self._evaluate(*values))
+                    lowered = evaluate.lower(self._tables, *types)
             except NotImplementedError as error:
                 raise self._refusal(site, error) from None
             # Excess precision would let XLA skip the roundings that the kernel asks for.

@@ -5,15 +5,18 @@ import math
 from pallas_lab.program.ir import Kernel, Op, Var, View, Window
 
 
-def _is_whole_store(op: Op, view: View) -> bool:
-    if op.name != "store" or len(op.inputs) != 1 or op.inputs[0].dtype != view.base.dtype:
-        return False
-    plain = all(
+def is_plain_slice(view: View) -> bool:
+    return all(
         kind == "index"
         and all(d.stride == 1 if isinstance(d, Window) else not d.shape for d in dims)
         for kind, dims in view.steps
     )
-    return plain and math.prod(op.inputs[0].shape) == math.prod(view.base.shape) > 1
+
+
+def _is_whole_store(op: Op, view: View) -> bool:
+    if op.name != "store" or len(op.inputs) != 1 or op.inputs[0].dtype != view.base.dtype:
+        return False
+    return is_plain_slice(view) and math.prod(op.inputs[0].shape) == math.prod(view.base.shape) > 1
 
 
 def unchanging_refs(kernel: Kernel) -> set[Var]:

@@ -6,7 +6,7 @@ import itertools
 import linecache
 import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class Writer:
         self.known: collections.ChainMap[str, str] = collections.ChainMap()
         self.globals: dict[str, Any] = {"np": np}
         self._lines: list[tuple[int, str, tuple[Op, tuple[Frame, ...]] | None]] = []
+        self._held: dict[Hashable, str] = {}
         self._depth = 1
         self._temporaries = itertools.count()
 
@@ -58,9 +59,11 @@ class Writer:
 
     def hold(self, value: object, stem: str = "constant") -> str:
         """A name by which the code can use a Python object."""
-        name = f"{stem}{len(self.globals)}"
-        self.globals[name] = value
-        return name
+        key = (value.dtype, value.tobytes()) if isinstance(value, np.generic) else id(value)
+        if key not in self._held:
+            self._held[key] = name = f"{stem}{len(self.globals)}"
+            self.globals[name] = value
+        return self._held[key]
 
     def call(self, function: Callable[..., object], *arguments: object) -> str:
         """A call of the runtime. Rules pass the function itself, so no name lives only in text."""

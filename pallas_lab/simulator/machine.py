@@ -100,6 +100,8 @@ def run_program(
             if record.blocked and not record.halted:
                 _find_signallers(world)
     finally:
+        if world.background:
+            world.background.close()
         for buffer in world.memory.buffers:  # Cores refer to each other, so are freed late.
             buffer.release()
     return record

@@ -1,5 +1,6 @@
 """The parts of buffers that a DMA reads and writes."""
 
+import collections
 from typing import Any, Protocol
 
 import msgspec
@@ -58,3 +59,13 @@ class Slot(msgspec.Struct, gc=False):
 
     def add(self, values: np.ndarray) -> None:
         self.put(self.peek() + values)
+
+
+class Postponed(Slice, gc=False):
+    """A slice whose values may not be computed yet. They wait in `queue`, with their place."""
+
+    queue: collections.deque[tuple[Any, Any]]
+
+    def put(self, values: Any) -> None:
+        self.queue.append((self.index, values))
+        self.buffer.cover(self.region)

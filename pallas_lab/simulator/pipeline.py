@@ -1,7 +1,8 @@
 """The grid pipeline: the DMAs that bring each operand's blocks in and out."""
 
+import collections
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,12 +11,13 @@ from pallas_lab.record import regions
 from pallas_lab.record.events import Clear
 from pallas_lab.record.faults import StopError, stop
 from pallas_lab.record.regions import Box
+from pallas_lab.simulator.background import Later, is_ready, ready
 from pallas_lab.simulator.buffers import Buffer
 from pallas_lab.simulator.code import Coroutine
 from pallas_lab.simulator.core import Core
 from pallas_lab.simulator.dma_engine import move
 from pallas_lab.simulator.output_blocks import leave_block
-from pallas_lab.simulator.parts import Part, Slice, Slot
+from pallas_lab.simulator.parts import Part, Postponed, Slice, Slot
 
 Index = tuple[int, ...]
 _REMEMBERED_BLOCKS = 1 << 13
@@ -54,6 +56,7 @@ class Stream:
         self._filled = self._used = -1
         self._blocks: dict[Index, _Block] = {}
         self._left: set[Box] = set()
+        self._postponed: collections.deque[tuple[Any, Any]] = collections.deque()
         self.slot = self.slots[0]
         sizes, modes = self.tiling.sizes, self.tiling.modes
         self._is_regular = all(sizes) and not self.tiling.may_overlap and not plain
@@ -169,13 +172,23 @@ class Stream:
     def write_back(self, index: Index) -> None:
         (outer, inner, size_bytes), core, slot = self._block(index), self._core, self.slot
         core.touch(self.copy_site, slot, inner, "output")
+        if self._postponed or type(slot.data) is Later:
+            outer = Postponed(outer.buffer, outer.region, outer.index, self._postponed)
         self._start(self._used, Slice(slot, inner, regions.index(inner)), outer, size_bytes)
+        while self._postponed and is_ready(self._postponed[0][1]):
+            self._land()
         if self.tiling.reloads:
             self._left.add(outer.region)
         elif not self.tiling.whole:
             leave_block(core, self.copy_site, self, self._array, outer.region)
             self._clear(slot)
 
+    def _land(self) -> None:
+        index, values = self._postponed.popleft()
+        self._array.data[index] = ready(values)
+
     def drain(self) -> Coroutine:
+        while self._postponed:
+            self._land()
         for number in range(len(self.slots)):
             yield from self._wait(number)

@@ -16,6 +16,7 @@ from pallas_lab.simulator.strides import Strided
 
 Steps = tuple[tuple[str, Any], ...]
 _MOST_ELEMENTS = 1 << 27
+_REMEMBERED_MASK_ELEMENTS = 1 << 10
 
 
 class Address(NamedTuple):
@@ -176,15 +177,22 @@ def _address(var: Var, steps: Steps, mask: Any = None, plain: bool = False) -> A
 _remembered = functools.lru_cache(maxsize=1024)(_address)
 
 
+@functools.lru_cache(maxsize=64)
+def _remembered_masked(var: Var, steps: Steps, shape: tuple[int, ...], mask: bytes) -> Address:
+    return _address(var, steps, np.frombuffer(mask, bool).reshape(shape))
+
+
 def address(var: Var, site: int, steps: Steps, mask: Any = None, plain: bool = False) -> Address:
     """Stops the core if the view is not inside the buffer."""
     gathers = any([_gathers(dims) for kind, dims in steps if kind == "index"])
-    if mask is not None and np.all(mask):
+    if mask is not None and mask.all():
         mask = None
     try:
-        if gathers or plain or mask is not None:
+        if gathers or plain or (mask is not None and mask.size > _REMEMBERED_MASK_ELEMENTS):
             return _address(var, steps, mask, plain)
-        return _remembered(var, steps)
+        if mask is None:
+            return _remembered(var, steps)
+        return _remembered_masked(var, steps, mask.shape, mask.astype(bool).tobytes())
     except OutsideError as error:
         raise _out_of_bounds(var, site, *error.args) from None
     except MemoryError:

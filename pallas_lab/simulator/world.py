@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from pallas_lab.record.faults import StopError, stop
 from pallas_lab.record.run_record import Meeting, Record
+from pallas_lab.simulator.background import Background
 from pallas_lab.simulator.code import ProgramCode
 from pallas_lab.simulator.conditions import Conditions
 from pallas_lab.simulator.late_copies import LateCopies
@@ -14,6 +15,7 @@ from pallas_lab.topology import Topology
 
 class World:
     """Attributes:
+    background: None if memory may be looked at in any moment, so must be up to date.
     groups: The cores along some axes of a mesh, which each of them asks for.
     noted: What has been reported already, since a loop would report it on every turn.
     """
@@ -25,6 +27,8 @@ class World:
         self.scheduler = Scheduler(self.record, conditions.seed)
         self.memory = Memory(code, conditions)
         self.late = LateCopies(self.scheduler, conditions.seed) if conditions.is_late else None
+        looks_inside = conditions.listener or conditions.observer or conditions.is_late
+        self.background = None if looks_inside else Background()
         self.gatherings: dict[Hashable, Gathering] = {}
         self.groups: dict[Hashable, tuple[int, ...]] = {}
         self.noted: set[Hashable] = set()

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -32,6 +33,7 @@ from pallas_lab.frontend.tracing.jit_options import collected_options
 from pallas_lab.frontend.tracing.ref_names import noting_names
 from pallas_lab.topology import Topology, resolve
 
+_THREAD_COUNT = "PJRT_NPROC"  # XLA has no other way to size a client's pool of threads.
 _traces = cachetools.LRUCache[Hashable, tuple[Content, "Traced"]](32)
 _changing_traces = threading.Lock()
 
@@ -88,9 +90,16 @@ def no_mesh() -> Iterator[None]:
 
 
 @functools.cache
-def _own_cpu() -> Any:
+def own_cpu(*, one_thread: bool) -> Any:
     """A device of a client of our own, which is free while the author's program waits for us."""
-    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    before = os.environ.get(_THREAD_COUNT)
+    if one_thread:
+        os.environ[_THREAD_COUNT] = "1"
+    try:
+        client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    finally:
+        os.environ.pop(_THREAD_COUNT, None)
+        os.environ.update({} if before is None else {_THREAD_COUNT: before})
     return client.local_devices()[0]
 
 
@@ -113,7 +122,7 @@ def on_host() -> Iterator[None]:
     with (
         no_mesh(),
         jax_core.eval_context(),
-        jax.default_device(_own_cpu()),
+        jax.default_device(own_cpu(one_thread=False)),
         usual_rules(),
     ):
         yield

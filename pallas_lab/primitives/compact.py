@@ -1,0 +1,73 @@
+"""Cheaper forms in which NumPy can hold a kernel's arrays, with the same values.
+
+A *compact* array has size 1 along axes where it only repeats, as most masks do. A *wide* one holds
+bfloat16 values as float32, which saves two slow casts.
+"""
+
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from pallas_lab.primitives.elementwise import BFLOAT16, FLOAT32, template
+from pallas_lab.program.ir import Op, Var
+
+_BITCASTS = ("bitcast", "bitcast_convert_type")
+_MOVES = ("reshape", "squeeze", "transpose", "slice", "broadcast_in_dim", "concatenate", "tile")
+
+
+def expanded(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if value.shape == shape:
+        return value
+    result = np.empty(shape, value.dtype)
+    result[...] = value
+    return result
+
+
+def takes_compact(op: Op) -> bool:
+    if op.name in ("broadcast_in_dim", "select_n"):
+        return True
+    if op.name in _BITCASTS:
+        return op.inputs[0].dtype.itemsize == op.outputs[0].dtype.itemsize
+    return bool(op.inputs) and not op.name.startswith("reduce_") and template(op) is not None
+
+
+def gives_compact(op: Op, compact: Container[Var]) -> bool:
+    """Whether the result may be compact, if these operands may be."""
+    shape = op.outputs[0].shape
+    if not shape or op.name in ("iota", "broadcast_in_dim"):
+        return bool(shape)
+    if op.name == "select_n":  # It may give one of its cases as it is.
+        return any(var in compact for var in op.inputs[1:])
+    return takes_compact(op) and all(var in compact or var.shape != shape for var in op.inputs)
+
+
+def is_cast(op: Op, source: Any, result: Any) -> bool:
+    types = op.inputs and op.inputs[0].dtype, op.outputs[0].dtype
+    return op.name == "convert_element_type" and types == (source, result)
+
+
+def takes_wide(op: Op) -> bool:
+    return op.name == "dot_general" or is_cast(op, BFLOAT16, FLOAT32)
+
+
+def clears_low_half(op: Op, cleared: Container[Var]) -> bool:
+    """Whether the result has 32 bits, of which the low 16 are zero, as in the `cleared` ones."""
+
+    def is_clear(var: Var) -> bool:
+        if var.value is None or var.dtype.itemsize != 4:
+            return var in cleared
+        return not var.shape and not var.value.view(np.uint32) & 0xFFFF
+
+    if op.outputs[0].dtype.itemsize != 4:
+        return False
+    if op.name == "shift_left":
+        count = op.inputs[1].value
+        return count is not None and not count.shape and 16 <= count < 32
+    if op.name == "and":
+        return any(map(is_clear, op.inputs))
+    if op.name == "select_n":
+        return all(map(is_clear, op.inputs[1:]))
+    if op.name in (*_BITCASTS, *_MOVES) or is_cast(op, FLOAT32, FLOAT32):
+        return all(map(is_clear, op.inputs))
+    return is_cast(op, BFLOAT16, FLOAT32)
