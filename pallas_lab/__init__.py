@@ -8,11 +8,13 @@ from typing import Any
 
 import lazy_loader
 
+from pallas_lab import collector as _collector
 from pallas_lab import tpu_presence as _tpu_presence
 
 __version__ = "0.1.0"
 
-__getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = _collector.without_collection()(_load)
 __all__ = [name for name in _names if name not in ("examples", "strategies", "transfer")]
 
 _tpu_presence.keep_libtpu_unloaded()

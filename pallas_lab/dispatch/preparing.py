@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -53,29 +54,23 @@ class Prepared:
         return has_only_small_matmuls(self.code.program.main)
 
 
+def _size_bytes(variables: Iterable[Var], code: ProgramCode) -> int:
+    arrays = [var for var in variables if var.shape and var.dtype and code.wants(var)]
+    return sum([math.prod(var.shape) * var.dtype.itemsize for var in arrays])
+
+
 def _peak_bytes(block: Block, code: ProgramCode) -> int:
-    def size(variables: Any) -> int:
-        return sum(
-            math.prod(v.shape) * v.dtype.itemsize for v in variables if v.dtype and code.wants(v)
-        )
-
-    def of(op: Any) -> int:
-        own: list[Var] = [
-            *op.outputs,
-            *(op.params["kernel"].refs if op.name == "kernel" else ()),
-        ]
-        copies = (
-            len(op.params["layout"].devices)
-            if op.name == "shard_map" and not op.params["nested"]
-            else 1
-        )
-        return size(own) + copies * max(
-            (_peak_bytes(inner, code) for inner in op.blocks), default=0
-        )
-
-    return max(map(of, block.ops), default=0) + (
-        2 * size(block.inputs) if block is code.program.main else 0
-    )
+    peak = 0
+    for op in block.ops:
+        own = _size_bytes(op.outputs, code)
+        if op.name == "kernel":
+            own += _size_bytes(op.params["kernel"].refs, code)
+        if op.blocks:
+            is_spread = op.name == "shard_map" and not op.params["nested"]
+            copies = len(op.params["layout"].devices) if is_spread else 1
+            own += copies * max(_peak_bytes(inner, code) for inner in op.blocks)
+        peak = max(peak, own)
+    return peak
 
 
 def as_warnings(rejections: list[Finding]) -> list[Finding]:
@@ -105,7 +100,8 @@ def prepare(traced: Traced, mode: Mode) -> Prepared:
     if key not in traced.derived:
         code = generate(program_of(traced), mode)
         rejections = quick_errors(code.program, traced.topology, traced.compiler_options)
-        peak_bytes = _peak_bytes(code.program.main, code)
+        main = code.program.main
+        peak_bytes = _peak_bytes(main, code) + 2 * _size_bytes(main.inputs, code)
         traced.derived[key] = Prepared(code, peak_bytes, as_warnings(rejections), traced.topology)
     prepared = traced.derived[key]
     if prepared.peak_bytes > 1 << 26 and prepared.peak_bytes > (free := free_bytes()):

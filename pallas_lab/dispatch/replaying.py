@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pallas_lab.collector import without_collection
 from pallas_lab.dispatch.preparing import BORROWED_BYTES, prepare, snapshot
 from pallas_lab.dispatch.progress import showing
 from pallas_lab.errors import PallasLabError
@@ -13,7 +14,7 @@ from pallas_lab.record.run_record import Record
 from pallas_lab.simulator.code import ProgramCode
 from pallas_lab.simulator.conditions import Conditions, Mode
 from pallas_lab.simulator.machine import run_program
-from pallas_lab.simulator.python_tuning import on_one_thread, without_collection
+from pallas_lab.simulator.python_tuning import on_one_thread
 
 
 def _checksums(array: np.ndarray) -> bytes:

@@ -8,6 +8,7 @@ from pallas_lab.call_stack import with_room
 from pallas_lab.checks import coverage, strays
 from pallas_lab.checks.evidence import Evidence
 from pallas_lab.checks.verdict import judge
+from pallas_lab.collector import without_collection
 from pallas_lab.dispatch import self_test
 from pallas_lab.dispatch.inspecting import Inspector
 from pallas_lab.dispatch.last_run import last_run, signature
@@ -22,7 +23,6 @@ from pallas_lab.results.allowing import with_comments_applied
 from pallas_lab.results.run import Run
 from pallas_lab.results.trace import Trace
 from pallas_lab.simulator.conditions import Conditions, Limits, Mode
-from pallas_lab.simulator.python_tuning import without_collection
 from pallas_lab.timing.catalog import describe_code
 from pallas_lab.timing.tables import Tables
 from pallas_lab.timing.work import site_costs

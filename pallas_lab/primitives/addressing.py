@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -124,6 +125,17 @@ def box_of(code: Emitter, view: View, *, always: bool = False) -> Box | None:
     return box
 
 
+def _is_known(dim: Var | Window) -> bool:
+    parts = (dim.start, dim.size) if isinstance(dim, Window) else (dim,)
+    return all(var.value is not None and var.is_index for var in parts)
+
+
+def _known(dim: Var | Window) -> Any:
+    if isinstance(dim, Window):
+        return dim.start.value.item(), dim.size.value.item(), dim.stride
+    return dim.value.item()
+
+
 def steps_of(code: Emitter, view: View) -> str:
     """The view's steps with their run-time values, for the simulator's general path."""
 
@@ -132,14 +144,16 @@ def steps_of(code: Emitter, view: View) -> str:
             return f"({code.name(dim.start)}, {code.name(dim.size)}, {dim.stride})"
         return code.name(dim)
 
-    def argument(kind: str, value: Any) -> str:
-        return (
-            f"({''.join(f'{dimension(d)}, ' for d in value)})"
-            if kind == "index"
-            else code.hold(value)
-        )
+    def step(kind: str, value: Any) -> str:
+        if kind != "index":
+            return code.hold((kind, value), kind)
+        known = list(itertools.takewhile(_is_known, reversed(value)))[::-1]
+        texts = [dimension(dim) for dim in value[: len(value) - len(known)]]
+        # Written out, they would take most of the time that Python needs to compile a DMA.
+        texts += [f"*{code.hold(tuple(map(_known, known)), 'dims')}"] if known else []
+        return f"('index', ({''.join(f'{text}, ' for text in texts)}))"
 
-    return f"({''.join(f'({kind!r}, {argument(kind, value)}), ' for kind, value in view.steps)})"
+    return f"({''.join(f'{step(*one)}, ' for one in view.steps)})"
 
 
 def shape_of(code: Emitter, view: View) -> tuple[list[Term], Any]:

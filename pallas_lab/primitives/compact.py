@@ -25,21 +25,21 @@ def expanded(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def takes_compact(op: Op) -> bool:
-    if op.name in ("broadcast_in_dim", "select_n"):
+    if op.name in ("iota", "broadcast_in_dim", "select_n"):
         return True
     if op.name in _BITCASTS:
         return op.inputs[0].dtype.itemsize == op.outputs[0].dtype.itemsize
-    return bool(op.inputs) and not op.name.startswith("reduce_") and template(op) is not None
+    return not op.name.startswith("reduce_") and template(op) is not None
 
 
 def gives_compact(op: Op, compact: Container[Var]) -> bool:
-    """Whether the result may be compact, if these operands may be."""
+    """Whether the result may be compact, if the operation takes these compact operands."""
     shape = op.outputs[0].shape
     if not shape or op.name in ("iota", "broadcast_in_dim"):
         return bool(shape)
     if op.name == "select_n":  # It may give one of its cases as it is.
         return any(var in compact for var in op.inputs[1:])
-    return takes_compact(op) and all(var in compact or var.shape != shape for var in op.inputs)
+    return all(var in compact or var.shape != shape for var in op.inputs)
 
 
 def is_cast(op: Op, source: Any, result: Any) -> bool:

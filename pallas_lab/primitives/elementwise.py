@@ -1,5 +1,6 @@
 """NumPy for arithmetic, with XLA's answers at the edges. Each is a template of its operands."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -109,6 +110,7 @@ HELPERS = {
 }
 
 
+@functools.cache
 def _conversion(source: Any, result: Any) -> str | None:
     if (source, result) == (BFLOAT16, FLOAT32):
         return "widened({0})"

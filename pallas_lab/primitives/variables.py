@@ -122,7 +122,7 @@ class Variables(Writer, abc.ABC):
         expression = arrays.expression(op, operands, self.hold)
         is_constant = elements <= _FOLDED_ELEMENTS and all(n in self.globals for n in operands)
         if self.abridges:
-            if compact.gives_compact(op, self._compact):
+            if compactly and compact.gives_compact(op, self._compact):
                 self._compact.add(result)
             if compact.clears_low_half(op, self._low_half_clear):
                 self._low_half_clear.add(result)

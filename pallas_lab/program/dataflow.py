@@ -11,6 +11,8 @@ _STEERED_BY_INPUTS = ("dma_start", "semaphore_signal", "semaphore_wait", "delay"
 
 def uses(op: Op) -> list[Var]:
     """The variables that an operation reads, not counting those that its blocks do."""
+    if not op.views:
+        return list(op.inputs)
     viewed = (var for view in op.views.values() for var in (view.base, *view.indices()))
     return [*op.inputs, *viewed]
 

@@ -123,10 +123,15 @@ class Block:
 
     def walk(self) -> Iterator["Op"]:
         """Every operation at any depth, kernels included."""
-        for op in self.ops:
-            yield op
-            for block in op.blocks:
-                yield from block.walk()
+        unfinished = [iter(self.ops)]
+        while unfinished:
+            for op in unfinished[-1]:
+                yield op
+                if op.blocks:
+                    unfinished += [iter(block.ops) for block in reversed(op.blocks)]
+                    break
+            else:
+                unfinished.pop()
 
     def kernels(self) -> Iterator["Kernel"]:
         for op in self.ops:
@@ -285,8 +290,7 @@ class Kernel:
 
     def walk(self) -> Iterator[Op]:
         """Every operation of every body."""
-        for body in self.bodies:
-            yield from body.block.walk()
+        return itertools.chain.from_iterable(body.block.walk() for body in self.bodies)
 
     @property
     def passes_semaphores(self) -> bool:

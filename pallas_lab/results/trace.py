@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from pallas_lab.collector import without_collection
 from pallas_lab.results.schema import ACCESS_OPERATIONS, SEMAPHORE_OPERATIONS, SPAN_KINDS, TABLES
 from pallas_lab.text import slice_text
 
@@ -84,6 +85,7 @@ class Trace:
         is_own = np.append(spans["lane"][rows], -1)[latest] == table["lane"]
         return steps[np.where(is_own, latest, -1)]
 
+    @without_collection()
     def _frame(self, table: Columns, own: dict[str, Any]) -> "pd.DataFrame":
         import pandas as pd
 

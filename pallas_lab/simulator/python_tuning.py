@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import math
 import threading
 from collections.abc import Iterator
@@ -14,18 +13,6 @@ from pallas_lab.program.ir import Block
 _SMALL_OPERAND_ELEMENTS = 256 * 128
 _changing_threads = threading.Lock()
 _blas = functools.cache(lambda: threadpoolctl.ThreadpoolController().select(user_api="blas"))
-
-
-@contextlib.contextmanager
-def without_collection() -> Iterator[None]:
-    """A run makes many small tuples and few cycles, so the cycle collector only slows it."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def has_only_small_matmuls(main: Block) -> bool:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from pallas_lab.collector import without_collection
 from pallas_lab.record.events import Add, Clear, Copy, Free, Load, OnRegion, Signal, Store, Wait
 from pallas_lab.record.run_record import Blocked, Record
 from pallas_lab.results.schema import SPAN_KINDS, TABLES, dtype_of
 from pallas_lab.results.trace import Columns
-from pallas_lab.simulator.python_tuning import without_collection
 from pallas_lab.timing import spans, work
 from pallas_lab.timing.catalog import Catalog
 from pallas_lab.timing.hardware import hardware_of

@@ -38,7 +38,7 @@ def rule(*names: Any) -> Callable[[Rule], Rule]:
 
 
 def is_key(dtype: Any) -> bool:
-    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    return not isinstance(dtype, np.dtype) and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def plain_value(value: Any) -> np.ndarray:
@@ -70,6 +70,8 @@ def core_kind(mesh: Any) -> CoreKind:
 
 def variable(aval: Any, name: str = "") -> Var:
     """A new variable of a JAX type."""
+    if type(aval) is jax_core.ShapedArray and isinstance(aval.dtype, np.dtype):
+        return Var(aval.shape, aval.dtype, name=name)
     var = _unowned(aval, name)
     if var.space and (mesh := getattr(aval.memory_space, "mesh", None)) is not None:
         var.owner = core_kind(mesh)

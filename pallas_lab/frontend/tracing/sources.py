@@ -17,6 +17,7 @@ _JAX = os.path.dirname(jax.__file__) + os.sep
 _SHIPPED_KERNELS = os.path.join(_JAX, "experimental", "pallas", "ops") + os.sep
 _LAB = str(Path(__file__).parents[2]) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(functools.__file__)
+_REMEMBERED_TRACEBACKS = 1 << 12
 _TRACERS = tuple(
     os.path.join(_LAB, "frontend", *parts)
     for parts in (("tracing", "tracer.py"), ("conversion", "converter.py"))
@@ -33,18 +34,24 @@ def is_authors(file: str) -> bool:
     return os.path.dirname(file) != _STANDARD_LIBRARY and not file.startswith("<frozen")
 
 
-def _stack(equation: Any) -> list[tuple[Any, int]]:
-    traceback = equation.source_info.traceback
-    return list(zip(*traceback.raw_frames(), strict=True)) if traceback is not None else []
+def _stack(traceback: Any) -> Iterator[tuple[CodeType, int]]:
+    return zip(*traceback.raw_frames(), strict=True) if traceback is not None else iter(())
 
 
-def authors_calls(equation: Any) -> Iterator[tuple[CodeType, int]]:
-    """The author's code behind an equation, innermost first, with the offset in each."""
-    for code, offset in _stack(equation):
-        if code.co_filename in _TRACERS:
+@functools.lru_cache(maxsize=_REMEMBERED_TRACEBACKS)
+def _authors_part(traceback: Any) -> tuple[tuple[CodeType, int, Frame], ...]:
+    found, line = [], xla_client.Traceback.code_addr2line
+    for code, offset in _stack(traceback):
+        if (file := code.co_filename) in _TRACERS:
             break
-        if is_authors(code.co_filename):
-            yield code, offset
+        if is_authors(file):
+            found.append((code, offset, (file, max(line(code, offset), 0))))
+    return tuple(found)
+
+
+def authors_calls(equation: Any) -> list[tuple[CodeType, int]]:
+    """The author's code behind an equation, innermost first, with the offset in each."""
+    return [(code, offset) for code, offset, _ in _authors_part(equation.source_info.traceback)]
 
 
 def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...]:
@@ -52,14 +59,14 @@ def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...
 
     A traceback stops at its own jaxpr, so `enclosing` gives those of the equations around it.
     """
-    line = xla_client.Traceback.code_addr2line
-    found = [(code.co_filename, max(line(code, at), 0)) for code, at in authors_calls(equation)]
-    return (*found, *(frame for frame in enclosing if frame not in found))
+    found = [frame for _, _, frame in _authors_part(equation.source_info.traceback)]
+    return (*found, *[frame for frame in enclosing if frame not in found])
 
 
 def pipeline_stage(equation: Any) -> str:
     """`fetch`, `write-back` or `end` if that part of `emit_pipeline` made the equation."""
-    codes = (code for code, _ in _stack(equation) if code.co_filename == pipeline.__file__)
+    stack = _stack(equation.source_info.traceback)
+    codes = (code for code, _ in stack if code.co_filename == pipeline.__file__)
     return next(filter(None, map(PIPELINE_STAGES.get, codes)), "")
 
 

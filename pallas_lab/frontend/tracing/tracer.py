@@ -33,6 +33,7 @@ from pallas_lab.frontend.tracing.jit_options import collected_options
 from pallas_lab.frontend.tracing.ref_names import noting_names
 from pallas_lab.topology import Topology, resolve
 
+_PLACEMENTS = "in_shardings", "out_shardings", "sharding", "devices"
 _THREAD_COUNT = "PJRT_NPROC"  # XLA has no other way to size a client's pool of threads.
 _traces = cachetools.LRUCache[Hashable, tuple[Content, "Traced"]](32)
 _changing_traces = threading.Lock()
@@ -211,8 +212,7 @@ def _widest_mesh(known: Any, closed_jaxpr: Any) -> Mesh | AbstractMesh | None:
     for equation in equations(closed_jaxpr.jaxpr):
         if equation.primitive.name == "shard_map":
             meshes.append(equation.params["mesh"])
-        for name in ("in_shardings", "out_shardings", "sharding", "devices"):
-            stated = equation.params.get(name)
+        for stated in filter(None, map(equation.params.get, _PLACEMENTS)):
             for one in stated if isinstance(stated, tuple) else (stated,):
                 is_named = isinstance(one, jax.sharding.NamedSharding)
                 meshes += [one.mesh] if is_named and isinstance(one.mesh, Mesh) else []
