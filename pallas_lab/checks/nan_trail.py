@@ -4,7 +4,6 @@ Garbage floats are NaN at first, and arithmetic passes a NaN on. So if no operat
 have turned it into something else, outputs with no NaN owe nothing to it.
 """
 
-import collections
 from collections.abc import Iterator, Sequence
 
 import jax.numpy as jnp
@@ -42,12 +41,12 @@ def _guarded_operand(op: Op, users: list[Op | None]) -> Var | None:
 def _hidden_from(program: Program) -> Iterator[Var]:
     """The operands of operations that might make a NaN look like a number."""
     ops = list(program.main.walk())
-    users: dict[Var, list[Op | None]] = collections.defaultdict(list)
+    users: dict[Var, list[Op | None]] = {op.outputs[0]: [] for op in ops if op.name in ("eq", "ne")}
     for op in ops:
-        for var in dataflow.uses(op):
+        for var in filter(users.__contains__, dataflow.uses(op)):
             users[var].append(op)
     for block in (program.main, *(block for op in ops for block in op.blocks)):
-        for var in block.outputs:
+        for var in filter(users.__contains__, block.outputs):
             users[var].append(None)
     for op in ops:
         if op.name in ("eq", "ne"):

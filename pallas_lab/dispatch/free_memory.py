@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 # For cgroup v2 and v1: the folder, the limit, the use, and the part of it that can be dropped.
 _CGROUP_FILES = {
     "": ("", "memory.max", "memory.current", "inactive_file"),
@@ -34,5 +32,7 @@ def _statistic(folder: Path, name: str) -> int:
 
 def free_bytes(root: Path = Path("/")) -> int:
     """The machine's free memory, or less if a container's limit leaves less."""
+    import psutil  # Slow to import, and small runs never ask.
+
     limits = list(_room_in_cgroups(root)) if (root / "proc/self/cgroup").exists() else []
     return max(min([psutil.virtual_memory().available, *limits]), 0)

@@ -1,17 +1,21 @@
-"""What a live run can be asked afterwards, by running it again."""
+"""What a live run can be asked afterwards, by running it again.
+
+Most runs are asked nothing, so the modules that answer are loaded on first use.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
 import numbers
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pallas_lab.dispatch.replaying import Replay
-from pallas_lab.dispatch.witnessing import witness_run
 from pallas_lab.errors import PallasLabError
-from pallas_lab.frontend.conversion.with_origins import convert_with_origins
 from pallas_lab.primitives import custom
 from pallas_lab.program.ir import Frame
 from pallas_lab.record.run_record import Record
@@ -19,10 +23,11 @@ from pallas_lab.results.finding import Finding
 from pallas_lab.results.named_value import NamedValue
 from pallas_lab.results.run import Run
 from pallas_lab.simulator.capture import Stamp, capture
-from pallas_lab.stepping import collecting
-from pallas_lab.stepping.naming import find_points
-from pallas_lab.stepping.stepped_code import Recorder, SeenEnough, SteppedCode, stepped_code
-from pallas_lab.stepping.stepper import Stepper
+
+if TYPE_CHECKING:
+    from pallas_lab.stepping.collecting import Wanted
+    from pallas_lab.stepping.stepped_code import Recorder, SteppedCode
+    from pallas_lab.stepping.stepper import Stepper
 
 
 def _device_named(record: Record, device: str | int) -> int:
@@ -56,6 +61,10 @@ class Inspector:
 
     @functools.cached_property
     def code(self) -> SteppedCode:
+        from pallas_lab.frontend.conversion.with_origins import convert_with_origins
+        from pallas_lab.stepping.naming import find_points
+        from pallas_lab.stepping.stepped_code import stepped_code
+
         traced, pauses = self.replay.traced, self.replay.conditions.hold is not None
         mode = dataclasses.replace(self.replay.mode, pauses=pauses)
         key = "stepped", mode, self.replay.prepared.code.program
@@ -68,6 +77,8 @@ class Inspector:
 
     @functools.cached_property
     def stepper(self) -> Stepper:
+        from pallas_lab.stepping.stepper import Stepper
+
         is_late = self.replay.conditions.is_late is not None
         return Stepper(self.code, self.record, self.run_with, has_late_copies=is_late)
 
@@ -81,6 +92,8 @@ class Inspector:
         return sorted(lines)
 
     def run_with(self, recorder: Recorder) -> None:
+        from pallas_lab.stepping.stepped_code import SeenEnough
+
         conditions = dataclasses.replace(self.replay.conditions, listener=recorder)
         with contextlib.suppress(SeenEnough):
             faults = self.replay.run(self.code.code, conditions).faults
@@ -90,13 +103,17 @@ class Inspector:
                     raise PallasLabError(f"The replay failed, which is our fault: {fault.message}")
 
     def witness(self, finding: Finding) -> Run:
+        from pallas_lab.dispatch.witnessing import witness_run
+
         return witness_run(self.replay, finding, Inspector)
 
     def collect(
         self,
-        wanted: collecting.Wanted,
+        wanted: Wanted,
         accepts: Callable[[int, tuple[int, ...]], bool] = lambda core, step: True,
     ) -> list[tuple[int, NamedValue]]:
+        from pallas_lab.stepping import collecting
+
         self.run_with(collector := collecting.Collector(self.record, wanted, accepts))
         return collector.values()
 
@@ -107,6 +124,8 @@ class Inspector:
         device: str | int | None,
         step: int | Sequence[int] | None,
     ) -> list[NamedValue]:
+        from pallas_lab.stepping import collecting
+
         if not isinstance(name, str):
             raise PallasLabError(f"Give the variable's name as a string, not {name!r}.")
         points, logs = self.code.points, self.record.cores

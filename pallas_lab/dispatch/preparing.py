@@ -13,8 +13,6 @@ from pallas_lab.dispatch.free_memory import free_bytes
 from pallas_lab.errors import PallasLabError
 from pallas_lab.frontend.conversion.converter import is_key, plain_value
 from pallas_lab.frontend.conversion.to_program import convert
-from pallas_lab.frontend.export.exporter import lower
-from pallas_lab.frontend.interception.intercept import not_intercepted
 from pallas_lab.frontend.tracing.tracer import Traced, no_mesh
 from pallas_lab.linter.rules import quick_errors
 from pallas_lab.primitives import custom
@@ -81,6 +79,9 @@ def as_warnings(rejections: list[Finding]) -> list[Finding]:
 def print_if_asked(traced: Traced) -> None:
     """A kernel with `debug=True` prints its jaxpr and its Mosaic module when it is lowered."""
     if any(kernel.debug for kernel in program_of(traced).kernels()):
+        from pallas_lab.frontend.export.exporter import lower
+        from pallas_lab.frontend.interception.intercept import not_intercepted
+
         with not_intercepted():
             lower(traced)
 

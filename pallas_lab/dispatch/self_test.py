@@ -11,7 +11,6 @@ from jax.experimental.pallas import tpu as pltpu
 from pallas_lab.errors import PallasLabError
 from pallas_lab.examples import known_verdicts
 from pallas_lab.examples.known_verdicts import FAULTS, ROWS
-from pallas_lab.frontend.interception.intercept import intercepted
 from pallas_lab.frontend.private_jax import TESTED_VERSIONS, unsupported_jax
 from pallas_lab.frontend.tracing.tracer import Traced, no_mesh, trace
 from pallas_lab.results.run import Run
@@ -41,6 +40,8 @@ def verdicts(simulate: Simulate) -> str | None:
 
 def interception(simulate: Simulate) -> str | None:
     """A jitted kernel call reaches the simulator, and is told of the simulated chip."""
+    from pallas_lab.frontend.interception.intercept import intercepted
+
     runs: list[Run] = []
 
     def handle(call: Traced) -> Any:

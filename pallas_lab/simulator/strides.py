@@ -108,10 +108,10 @@ class Strided(NamedTuple):
 
     def read(self, data: np.ndarray, dtype: Any) -> np.ndarray:
         pieces = self.pieces(np.ascontiguousarray(data))
-        words = np.empty(pieces.shape, pieces.dtype)
-        for n in range(self.word[0]):  # NumPy is slow to copy along a short last axis.
-            words[..., n] = pieces[..., n]
-        return words.view(dtype)[..., 0]
+        words = np.array(pieces[..., 0], f"u{dtype.itemsize}", order="C")
+        for n in range(1, self.word[0]):  # NumPy is slow to copy along a short last axis.
+            words |= np.left_shift(pieces[..., n], 8 * n * data.itemsize, dtype=words.dtype)
+        return words.view(dtype)
 
     def write(self, data: np.ndarray, words: np.ndarray) -> None:
         whole = np.ascontiguousarray(data)
