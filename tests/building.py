@@ -12,6 +12,8 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import PartitionSpec as P
 
 import pallas_lab as lab
+from pallas_lab.dispatch.simulation import Options, execute
+from pallas_lab.frontend.tracing.tracer import trace
 from tests.kernels import cases
 
 HBM = pl.BlockSpec(memory_space=pl.ANY)
@@ -39,6 +41,11 @@ def needs(module, name):
 def outputs(fn, *args, **options):
     """The result of a function that must be clean."""
     return lab.simulate(fn, *args, **options).raise_on_error().outputs
+
+
+def fast_and_plain(fn, *args, topology=None, **options):
+    traced = trace(fn, args, topology)
+    return [execute(traced, Options(**options), plain=plain) for plain in (False, True)]
 
 
 def call(kernel, out_shape, *args, topology=None, **options):

@@ -9,7 +9,7 @@ from jax.sharding import PartitionSpec as P
 import pallas_lab as lab
 from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.frontend.tracing.tracer import trace
-from tests.building import built, case, case_names, kinds, normal, ring, simulated
+from tests.building import built, case, case_names, fast_and_plain, kinds, normal, ring, simulated
 from tests.kernels import cases
 
 
@@ -70,8 +70,7 @@ def test_jaxs_all_gather_is_right_but_relies_on_dma_order():
 )
 def test_the_fast_paths_change_nothing(name):
     fn, args, topology = built(name)
-    traced = trace(fn, args, topology)
-    fast, plain = (execute(traced, Options(), plain=plain) for plain in (False, True))
+    fast, plain = fast_and_plain(fn, *args, topology=topology)
     assert str(fast.findings) == str(plain.findings)
     for got, want in zip(*map(jax.tree.leaves, (fast.outputs, plain.outputs)), strict=True):
         # NumPy and XLA add in different orders, and a narrow output may then round the other way.
