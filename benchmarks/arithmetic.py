@@ -2,7 +2,8 @@
 
     python benchmarks/arithmetic.py
 
-Each side has the best of three calls. Exits 1 if a kernel takes over 1.5 times as long.
+Each side has the best of five calls on the same JAX arrays. Attention has two plain versions. Exits
+1 if a kernel takes over 1.5 times as long as the faster.
 """
 
 import functools
@@ -24,7 +25,7 @@ import pallas_lab as lab
 from pallas_lab.dispatch.last_run import last_run
 from pallas_lab.text import time_text
 
-BLOCK, SCALE = 512, 128**-0.5
+SCALE = 128**-0.5
 
 
 def plain_matmul(x: Any, y: Any) -> Any:
@@ -37,21 +38,26 @@ def plain_attention(q: Any, k: Any, v: Any) -> Any:
     return jnp.einsum("bhqk,bhkd->bhqd", weights, v, preferred_element_type=np.float32)
 
 
+def library_attention(*arrays: Any) -> Any:
+    return jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in arrays)).swapaxes(1, 2)
+
+
 def attention(block: int) -> Callable[..., Any]:
     sizes = flash.BlockSizes(block_q=block, block_k_major=block, block_k=block, block_b=1)
     return functools.partial(flash.flash_attention, sm_scale=SCALE, block_sizes=sizes)
 
 
+MATMUL = {"jnp.dot": plain_matmul}, (2, 4096, 4096)
+ATTENTION = {"einsum": plain_attention, "jax.nn": library_attention}, (3, 1, 8, 4096, 128)
 CASES = {
-    "Matmul of 4096³": (matmul(4096, BLOCK, BLOCK, BLOCK), plain_matmul, (2, 4096, 4096)),
-    "Attention, 8 heads of 4,096": (attention(BLOCK), plain_attention, (3, 1, 8, 4096, 128)),
-    "The same in blocks of 128": (attention(128), plain_attention, (3, 1, 8, 4096, 128)),
+    **{f"Matmul, blocks of {n}": (matmul(4096, n, n, n), *MATMUL) for n in (1024, 512)},
+    **{f"Attention, blocks of {n}": (attention(n), *ATTENTION) for n in (1024, 512, 128)},
 }
 
 
 def best(call: Callable[[], Any]) -> tuple[float, np.ndarray]:
     seconds = []
-    for _ in range(3):
+    for _ in range(5):
         last_run.held, start = None, time.perf_counter()
         result = jax.block_until_ready(call())
         seconds.append(time.perf_counter() - start)
@@ -59,13 +65,17 @@ def best(call: Callable[[], Any]) -> tuple[float, np.ndarray]:
 
 
 def ratio(name: str) -> float:
-    kernel, plain, shape = CASES[name]
-    args = np.random.default_rng(0).standard_normal(shape, np.float32).astype(jnp.bfloat16)
+    kernel, plain_versions, shape = CASES[name]
+    values = np.random.default_rng(0).standard_normal(shape, np.float32).astype(jnp.bfloat16)
+    args = list(map(jnp.asarray, values))
     ours, found = best(lambda: lab.simulate(kernel, *args).raise_on_error().outputs)
-    theirs, expected = best(functools.partial(jax.jit(plain), *map(jnp.asarray, args)))
-    np.testing.assert_allclose(found, expected, 0.02, 0.02)
-    print(f"{name:28} {time_text(ours)} against {time_text(theirs)}: {ours / theirs:.2f}x")
-    return ours / theirs
+    times = {}
+    for label, plain in plain_versions.items():
+        times[label], expected = best(functools.partial(jax.jit(plain), *args))
+        np.testing.assert_allclose(found, expected, 0.02, 0.02)
+    cells = (f"{ours / each:.2f}x {label}'s {time_text(each)}" for label, each in times.items())
+    print(f"{name:26} {time_text(ours)}:", ", ".join(cells))
+    return ours / min(times.values())
 
 
 if __name__ == "__main__":

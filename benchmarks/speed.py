@@ -8,6 +8,7 @@ A small kernel goes first on both sides, and takes the time of the imports. Exit
 cold or 60 times warm, as geometric means.
 """
 
+import gc
 import statistics
 import sys
 import time
@@ -36,6 +37,8 @@ NAMES = [
 
 
 def timed(case: Any, call: Callable[..., Any], args: Any) -> list[float]:
+    jax.clear_caches()
+    gc.collect()  # Else one side may pay for a collection that the other made due.
     seconds = []
     for scale in (1, 0.5):
         values = [scale * arg for arg in args]
@@ -55,7 +58,6 @@ def ours(case: Any) -> list[float]:
         assert len(run.trace.dmas)
         return run.outputs
 
-    jax.clear_caches()
     return timed(case, call, args)
 
 
@@ -69,7 +71,6 @@ def theirs(case: Any) -> list[float]:
         context = jax.set_mesh(mesh)
     with context, pltpu.force_tpu_interpret_mode(pltpu.InterpretParams(detect_races=True)):
         fn, args = case.build(mesh)
-        jax.clear_caches()
         return timed(case, jax.jit(fn), args)
 
 

@@ -164,7 +164,7 @@ class Ordering:
                     ledger = self._ledger(event.semaphore)
                     ledger.waits.append((position, ledger.taken + event.amount))
                     ledger.taken += event.taken
-                elif isinstance(event, Copy | Signal):
+                elif isinstance(event, (Copy, Signal)):
                     if isinstance(event, Copy):
                         if not (
                             event.size_bytes and (shared[event.source] or shared[event.target])

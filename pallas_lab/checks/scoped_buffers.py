@@ -20,7 +20,7 @@ def _faults(evidence: Evidence) -> Iterator[tuple[Moment, Fault]]:
     opens: dict[int, list[int]] = collections.defaultdict(list)
     frees: dict[int, list[int]] = collections.defaultdict(list)
     for at, event in record.events():
-        if isinstance(event, Open | Free):
+        if isinstance(event, (Open, Free)):
             (opens if isinstance(event, Open) else frees)[event.buffer].append(at.position)
     for at in map(Moment._make, ordering.copies):
         copy = record.event(at)
