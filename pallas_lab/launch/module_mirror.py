@@ -58,6 +58,8 @@ class Mirror:
             link.sendall(json.dumps({"want": "modules", "state": self.state}).encode() + b"\n")
             with link.makefile("rb") as lines:
                 reply = json.loads(lines.readline())  # Nothing is written until all has come.
+        if "error" in reply:
+            raise OSError(reply["error"])
         if reply["state"] != self.state:
             self.root, self.state = reply["root"], None
             self._apply(reply["names"], reply["changed"])

@@ -83,16 +83,14 @@ def _walk(root: Path) -> Iterator[Path]:
                 listing = list(itertools.islice(entries, entries_left))
             entries_left -= len(listing)
             rules = folder.rules
-            if (folder.path / ".git").exists() or (
-                rules is None and (folder.path / ".gitignore").exists()
-            ):
+            if _holds(folder.path, ".git") or (rules is None and _holds(folder.path, ".gitignore")):
                 rules = folder.path
             found += [_Entry(Path(each.path), rules) for each in listing if _may_be_source(each)]
             if not entries_left:
                 break
         folders = []
         for entry in _not_ignored(sorted(found, key=lambda entry: entry.path)):
-            if entry.path.is_dir() and not entry.path.is_symlink():
+            if os.path.isdir(entry.path) and not os.path.islink(entry.path):
                 folders.append(entry)
             else:
                 yield entry.path
@@ -103,16 +101,18 @@ def _walk(root: Path) -> Iterator[Path]:
             )
 
 
-def _may_be_source(entry: os.DirEntry[str]) -> bool:
-    def holds(name: str) -> bool:
-        return os.path.exists(os.path.join(entry.path, name))
+def _holds(folder: os.PathLike[str], name: str) -> bool:
+    """`Path.exists` would raise for a folder that cannot be entered."""
+    return os.path.exists(os.path.join(folder, name))
 
+
+def _may_be_source(entry: os.DirEntry[str]) -> bool:
     if entry.name.startswith(".") or entry.name in _NOT_THE_AUTHORS:
         return False
     if entry.is_symlink():
-        return entry.name.endswith(_SUFFIXES) or holds("__init__.py")
+        return entry.name.endswith(_SUFFIXES) or _holds(entry, "__init__.py")
     if entry.is_dir():
-        return not any(map(holds, _ENVIRONMENT_MARKS))
+        return not any(_holds(entry, mark) for mark in _ENVIRONMENT_MARKS)
     return entry.name.endswith(_SUFFIXES) and entry.is_file()
 
 

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import pytest
 
@@ -54,3 +55,18 @@ def test_what_is_left_out_is_named(tmp_path, monkeypatch):
     ]
     monkeypatch.setattr(source_files, "MOST_ENTRIES", 3)
     assert "stopped after 3 files and folders" in read_sources(tmp_path).problems[0]
+
+
+def test_folders_that_cannot_be_entered_hide_no_other_file(tmp_path):
+    write_files(tmp_path, {"mine.py": "", "lost+found/a.py": "", "listed/b.py": "", "z/c.py": ""})
+    for name, mode in {".": 0o755, "lost+found": 0, "listed": 0o444}.items():
+        (tmp_path / name).chmod(mode)
+    # Root may enter any folder, so the reader gives that up.
+    script = """
+import os, pathlib
+from pallas_lab.launch.source_files import read_sources
+os.seteuid(os.geteuid() or 65534)
+print(*read_sources(pathlib.Path()).files)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.split() == ["mine.py", "z/c.py"]
