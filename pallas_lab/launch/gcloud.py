@@ -82,8 +82,7 @@ def introduce(host: Host, hosts_file: Path | None = None) -> Host:
 
 
 def introduced(host: Host, hosts_file: Path | None = None) -> Host:
-    """The host as it is, unless it came from gcloud's list and has not been logged in to yet."""
-    return introduce(host, hosts_file) if host.gcloud and not host.host_key_alias else host
+    return introduce(host, hosts_file) if host.awaits_gcloud else host
 
 
 def tunnel_command(host: Host, worker: int) -> str:

@@ -88,6 +88,11 @@ class Host:
                 raise BadSetting(key, f"{key} is only for a VM that was added from gcloud's list.")
         return cls(name.strip().lower(), **values)
 
+    @property
+    def awaits_gcloud(self) -> bool:
+        """Whether it came from gcloud's list, and has not been logged in to yet."""
+        return bool(self.gcloud) and not self.host_key_alias
+
     def settings(self) -> dict[str, str]:
         """Those that differ from the default, as the file has them."""
         return {
@@ -107,8 +112,12 @@ def is_destination(text: str) -> bool:
     return bool(_DESTINATION.fullmatch(text))
 
 
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(part.strip() for part in text.rstrip(",").split(","))
+
+
 def _destinations(text: str) -> tuple[str, ...]:
-    found = tuple(part.strip() for part in text.rstrip(",").split(","))
+    found = _listed(text)
     if not all(map(is_destination, found)):
         raise ValueError("must be an alias or user@address, or several with commas between")
     if any(part.count(":") == 1 for part in found):
@@ -152,7 +161,7 @@ def _route(text: str) -> str:
 
 
 def _words(text: str) -> tuple[str, ...]:
-    found = tuple(part.strip() for part in text.rstrip(",").split(","))
+    found = _listed(text)
     if not all(map(_WORD.fullmatch, found)):
         raise ValueError("must be names, with commas between")
     return found

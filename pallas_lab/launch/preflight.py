@@ -62,9 +62,8 @@ def log_in(host: Host) -> tuple[Host, list[Check]]:
     """Checks the host. If it is gcloud's and a login fails, gcloud is asked how to reach it now."""
     try:
         ssh.refuse_windows()
-        is_new = host.gcloud and not host.host_key_alias
-        checks = [] if is_new else _check_workers(host)
-        if host.gcloud and (is_new or is_locked_out(checks)):
+        checks = [] if host.awaits_gcloud else _check_workers(host)
+        if host.awaits_gcloud or (host.gcloud and is_locked_out(checks)):
             host = gcloud.introduce(host)
             checks = _check_workers(host)
     except PallasLabError as error:

@@ -192,13 +192,8 @@ class ReshardPlan(Viewed):
             if counts[kind]
         ]
         if far := [move.size_bytes for move in self.moves if move.crosses_hosts]:
-            rows.append(
-                (
-                    "of those, between hosts",
-                    plural(len(far), "piece"),
-                    f"{size_text(sum(far))} in all",
-                )
-            )
+            amounts = plural(len(far), "piece"), f"{size_text(sum(far))} in all"
+            rows.append(("of those, between hosts", *amounts))
         return rows
 
     def verdict(self) -> str:

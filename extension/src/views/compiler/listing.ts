@@ -1,5 +1,5 @@
 /** A listing of any length: only the rows in sight are in the DOM. */
-import { h } from "../kit";
+import { h, onResize, uniqueId } from "../kit";
 import { lineNumber, type Line } from "./data";
 import { nextMatch, type Row } from "./rows";
 
@@ -30,7 +30,7 @@ export class ListingPane {
   matches: number[] = [];
   cursor = -1;
   private line: Line | null = null;
-  private readonly id = `pl-row-${Math.random().toString(36).slice(2)}`;
+  private readonly id = uniqueId("row");
 
   constructor(
     private readonly events: Events,
@@ -42,9 +42,7 @@ export class ListingPane {
       const row = (event.target as Element).closest<HTMLElement>("[data-row]");
       if (row && document.getSelection()?.isCollapsed !== false) this.moveTo(Number(row.dataset.row));
     });
-    const observer = new ResizeObserver(() => this.reveal(this.cursor));
-    observer.observe(this.node);
-    signal.addEventListener("abort", () => observer.disconnect());
+    onResize(this.node, () => this.reveal(this.cursor), signal);
   }
 
   show(rows: Row[], line: Line | null): void {

@@ -1,5 +1,5 @@
 /** The author's source, with each line's instructions as a bar. */
-import { PALETTE, h, plural } from "../kit";
+import { PALETTE, grouped, h, onResize, plural, reveal, uniqueId } from "../kit";
 import { sum, type Count, type Kernel, type Line, type Report } from "./data";
 
 const UNIT_COLORS = [PALETTE.blue, PALETTE.orange, PALETTE.green, PALETTE.purple, PALETTE.grey, PALETTE.sky];
@@ -9,7 +9,7 @@ export function unitLegend(units: string[]): HTMLElement[] {
 }
 
 export function countText(count: Count, units: string[]): string {
-  const parts = count.units.flatMap((n, unit) => (n ? [`${n.toLocaleString("en-US")} ${units[unit]}`] : []));
+  const parts = count.units.flatMap((n, unit) => (n ? [`${grouped(n)} ${units[unit]}`] : []));
   const spills = count.spills + count.fills ? `; ${plural(count.spills, "spill")}, ${plural(count.fills, "fill")}` : "";
   return `${plural(sum(count.units), "instruction")} (${parts.join(", ")}${spills})`;
 }
@@ -18,7 +18,7 @@ export class SourcePane {
   readonly node = h("div", { class: "source pl-mono", tabindex: 0, role: "listbox", "aria-label": "Source" });
   private readonly rows = new Map<Line, HTMLElement>();
   private line: Line | null = null;
-  private readonly id = `pl-line-${Math.random().toString(36).slice(2)}`;
+  private readonly id = uniqueId("line");
 
   constructor(
     private readonly report: Report,
@@ -36,9 +36,7 @@ export class SourcePane {
       else return;
       event.preventDefault();
     });
-    const observer = new ResizeObserver(() => this.select(this.line));
-    observer.observe(this.node);
-    signal.addEventListener("abort", () => observer.disconnect());
+    onResize(this.node, () => this.select(this.line), signal);
   }
 
   show(kernel: Kernel): void {
@@ -80,12 +78,7 @@ export class SourcePane {
     this.rows.forEach((row, key) => row.setAttribute("aria-selected", String(key === line)));
     const row = line === null ? undefined : this.rows.get(line);
     this.node.setAttribute("aria-activedescendant", row?.id ?? "");
-    if (!row) return;
-    // `scrollIntoView` would move the notebook too.
-    const { scrollTop, clientHeight } = this.node;
-    if (row.offsetTop < scrollTop || row.offsetTop + row.offsetHeight > scrollTop + clientHeight) {
-      this.node.scrollTop = row.offsetTop - clientHeight / 3;
-    }
+    if (row) reveal(this.node, row.offsetTop, row.offsetHeight);
   }
 
   private heat(count: Count | undefined, most: number): HTMLElement {
@@ -95,7 +88,7 @@ export class SourcePane {
     return h(
       "span",
       { class: "heat", title: count && countText(count, this.report.units) },
-      h("span", { class: count?.spills ? "count spilled" : "count" }, count && sum(count.units).toLocaleString("en-US")),
+      h("span", { class: count?.spills ? "count spilled" : "count" }, count && grouped(sum(count.units))),
       h("span", { class: "bars" }, bars),
     );
   }

@@ -1,5 +1,5 @@
 /** How full each unit's issue slots are, along the bundles. */
-import { Surface, h, type Column } from "../kit";
+import { Surface, grouped, h, type Column } from "../kit";
 
 const LANE = 13;
 const LABELS = 124;
@@ -53,7 +53,7 @@ export class UnitsChart {
         context.fillRect(Math.floor(xOf(bundle)), bottom + 1, Math.ceil(span / this.bundles), 4);
       }
       context.fillStyle = theme.muted;
-      context.fillText(`bundle ${(this.bundles - 1).toLocaleString("en-US")}`, LABELS + span, bottom + 14);
+      context.fillText(`bundle ${grouped(this.bundles - 1)}`, LABELS + span, bottom + 14);
       context.textAlign = "left";
       context.fillText("0", LABELS, bottom + 14);
       if (this.marks.visible) {

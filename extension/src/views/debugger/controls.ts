@@ -71,20 +71,6 @@ export function onKeys(node: HTMLElement, actions: Record<string, () => void>): 
   });
 }
 
-/** Scrolls one box only; `scrollIntoView` would move the notebook too. */
-export function reveal(box: HTMLElement, top: number, height: number): void {
-  if (top < box.scrollTop || top + height > box.scrollTop + box.clientHeight) {
-    box.scrollTop = top - Math.max(0, box.clientHeight - height) / 3;
-  }
-}
-
-/** Calls `listener` when a node has been laid out, and whenever its size changes. */
-export function onResize(node: Element, listener: () => void, signal: AbortSignal): void {
-  const observer = new ResizeObserver(listener);
-  observer.observe(node);
-  signal.addEventListener("abort", () => observer.disconnect());
-}
-
 export class Tooltip {
   readonly node = h("div", { class: "tooltip", role: "tooltip", hidden: true });
 

@@ -1,6 +1,6 @@
 /** A list of the findings, the prints and the time's figures, beside the one that is open. */
-import { button, h, plural, type Child } from "../kit";
-import { link, onKeys, reveal, type Panel } from "./controls";
+import { button, h, plural, reveal, uniqueId, type Child } from "../kit";
+import { link, onKeys, type Panel } from "./controls";
 import { clamp, type Finding } from "./data";
 import { ValueCard, placeOf } from "./heat";
 import type { Model } from "./model";
@@ -21,7 +21,7 @@ export class Findings implements Panel {
   private readonly list = h("div", { class: "entries", tabindex: 0, role: "listbox", "aria-label": "Findings" });
   private readonly detail = h("div", { class: "detail", role: "region", "aria-label": "Finding" });
   private readonly entries: Entry[] = [];
-  private readonly prefix = `pl-entry-${Math.random().toString(36).slice(2)}`;
+  private readonly prefix = uniqueId("entry");
   private shown = -1;
   private cards: ValueCard[] = [];
 

@@ -1,5 +1,5 @@
 /** Draws a snapshot as a heat map, with its legend. */
-import { h, type Point, type Theme } from "../kit";
+import { h, rgbOf, type Point, type Theme } from "../kit";
 import { ALL_LOOKS, cssOf, fillOf, key, type Look } from "./colors";
 import { cover } from "./grid";
 import { HEAT_GRADIENT, NOT_FINITE, pixels, valueRgb } from "./heat";
@@ -11,7 +11,6 @@ import { numberText } from "./values";
 
 const HATCH = 6;
 const LARGEST_CELL = 28;
-const rgbOf = (hex: string) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
 
 export class MemoryMap {
   /** Colour cells by what wrote them, even where their values are known. */

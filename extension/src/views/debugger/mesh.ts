@@ -3,6 +3,7 @@ import {
   ChipMap,
   Surface,
   h,
+  listText,
   plural,
   pointAlong,
   sizeText,
@@ -15,7 +16,7 @@ import { cssOf, fillOf, inkOf, key, type Look } from "./colors";
 import { onKeys, type Panel, type Tooltip } from "./controls";
 import type { Model } from "./model";
 import { Traffic, type Flow } from "./traffic";
-import { chipText, describe, deviceText, listText, type Description } from "./wording";
+import { chipText, describe, deviceText, type Description } from "./wording";
 
 const MOST_DETOURS = 40;
 const NEAR_PIXELS = 5;

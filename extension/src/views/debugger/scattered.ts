@@ -1,4 +1,5 @@
 /** Regions that are no box, such as the rows of an indirect copy. */
+import { grouped } from "../kit";
 import { countWhile, type Data } from "./data";
 import type { Scattered } from "./schema";
 
@@ -26,5 +27,5 @@ export function rowsText({ starts, length }: Scattered, shape: number[]): string
   }
   const shown = ranges.slice(0, MOST_RANGES).map(([first, stop]) => (stop > first + 1 ? `${first}:${stop}` : first));
   const others = ranges.slice(MOST_RANGES).reduce((count, [first, stop]) => count + stop - first, 0);
-  return shown.join(", ") + (others ? ` and ${others.toLocaleString("en-US")} more` : "");
+  return shown.join(", ") + (others ? ` and ${grouped(others)} more` : "");
 }

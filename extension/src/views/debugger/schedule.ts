@@ -1,8 +1,8 @@
 /** The DMA schedule: a band for each core, with its work and stalls above its copies. */
-import { button, h } from "../kit";
+import { button, h, onResize, reveal } from "../kit";
 import { paintTrack } from "./bars";
 import { ALL_LOOKS, cssOf, key } from "./colors";
-import { icon, onKeys, onResize, reveal, toggle, type Panel, type Tooltip } from "./controls";
+import { icon, onKeys, toggle, type Panel, type Tooltip } from "./controls";
 import { clamp, type Item } from "./data";
 import { groupOf, layOut, passes, type Band } from "./lanes";
 import type { Model } from "./model";

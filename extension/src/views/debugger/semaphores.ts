@@ -1,13 +1,13 @@
 /** The followed core's semaphores over time, and which cores are stalled on what. */
-import { h } from "../kit";
+import { h, listText, onResize, reveal } from "../kit";
 import { cssOf, key } from "./colors";
-import { link, onKeys, onResize, reveal, type Panel, type Tooltip } from "./controls";
+import { link, onKeys, type Panel, type Tooltip } from "./controls";
 import { WAIT, clamp, countWhile, memo, rowsBy, type Item } from "./data";
 import type { Model } from "./model";
 import { ROW, paintSemaphore } from "./semaphore-plot";
 import { Sheet, type Frame, type Rows } from "./sheet";
 import { navigation } from "./transport";
-import { amountText, listText, timeAt } from "./wording";
+import { amountText, timeAt } from "./wording";
 
 const MOST_STALLS = 4;
 

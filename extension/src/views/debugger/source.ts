@@ -1,15 +1,15 @@
 /** The kernel, with where each core is, how long each line stalls, and the values of one line. */
-import { h, timeText } from "../kit";
+import { h, listText, onResize, reveal, timeText, uniqueId } from "../kit";
 import { breakpointList } from "./breakpoints";
 import { cssOf, key, type Look } from "./colors";
-import { onKeys, onResize, reveal, type Panel } from "./controls";
+import { onKeys, type Panel } from "./controls";
 import { CLEAR, countWhile, memo, type Item } from "./data";
 import { ValueCard } from "./heat";
 import { groupOf } from "./lanes";
 import type { Model } from "./model";
 import type { Place, Stepping } from "./stepping";
 import { Latest, lackOfReplay, type Values } from "./values";
-import { listText, timeAt } from "./wording";
+import { timeAt } from "./wording";
 
 const STALLS = ["dma wait", "peer wait", "collective"];
 const IDLE = "No core ran this line with these arguments, so no check has seen it.";
@@ -58,7 +58,7 @@ export class Source implements Panel {
     private readonly stepping: Stepping,
   ) {
     const idle = new Set(model.data.never_ran?.map((place) => place.join(":")));
-    const prefix = `pl-line-${Math.random().toString(36).slice(2)}`;
+    const prefix = uniqueId("line");
     const page = h("div", { class: "page", role: "presentation" });
     model.data.files.forEach(({ label, lines }, file) => {
       if (lines.length) page.append(h("div", { class: "file", role: "presentation" }, label));

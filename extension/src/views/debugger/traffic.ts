@@ -7,7 +7,6 @@ export interface Flow {
   /** Positions in the topology's links; empty between slices, where the way is the DCN. */
   links: number[];
   sizeBytes: number;
-  copies: number;
 }
 
 export class Traffic {
@@ -23,10 +22,9 @@ export class Traffic {
       const [from, to] = [lanes[lane].chip, lanes[dmas.peer[row]].chip];
       if (from === to) return;
       const pair = from * topology.chips.length + to;
-      const flow = flows.get(pair) ?? { from, to, links: routes[dmas.route[row]] ?? [], sizeBytes: 0, copies: 0 };
+      const flow = flows.get(pair) ?? { from, to, links: routes[dmas.route[row]] ?? [], sizeBytes: 0 };
       flows.set(pair, flow);
       flow.sizeBytes += dmas.size_bytes[row];
-      flow.copies++;
       this.copies.push([row, flow]);
     });
     this.flows = [...flows.values()];

@@ -1,5 +1,5 @@
 /** A race's witness: a debugger of its own, and its outputs beside those of the run. */
-import { h, type Child, type Host } from "../kit";
+import { grouped, h, type Child, type Host } from "../kit";
 import type { Data } from "./data";
 import { NOT_FINITE, heatPicture, pixels } from "./heat";
 import { finiteRange } from "./values";
@@ -42,7 +42,7 @@ export function outcomePictures({ data, arrays, shapes }: Host<Data>): Child {
       usual && figure(heatPicture(witness, [rows, columns], range), "in this order"),
       figure(
         pixels(rows, columns, (cell) => (differs[cell] ? NOT_FINITE : null)),
-        `${changed.toLocaleString("en-US")} of ${size.toLocaleString("en-US")} differ`,
+        `${grouped(changed)} of ${grouped(size)} differ`,
       ),
     );
   });

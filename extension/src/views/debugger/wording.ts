@@ -1,5 +1,5 @@
 /** Events in the author's words. */
-import { h, plural, sizeText, timeText } from "../kit";
+import { h, plural, sizeText, sliceText, timeText } from "../kit";
 import { CREDIT, SIGNAL, type Data, type Item } from "./data";
 import type { Model } from "./model";
 import { rowsText, runsOf } from "./scattered";
@@ -10,15 +10,10 @@ export interface Description {
   facts: [label: string, text: string][];
 }
 
-/** `slots[1, 0:8]`, as `pallas_lab/text.py` writes it. */
+/** `slots[1, 0:8]` */
 export function partText({ buffers, regions }: Data, buffer: number, region: number): string {
   const [{ name, shape }, box] = [buffers[buffer], regions[region]];
-  const parts = shape.map((size, axis) => {
-    const [start, stop] = [box[2 * axis], box[2 * axis + 1]];
-    return start === 0 && stop === size ? ":" : stop === start + 1 ? `${start}` : `${start}:${stop}`;
-  });
-  while (parts.at(-1) === ":") parts.pop();
-  return `${box.length % 2 ? "part of " : ""}${name}${parts.length ? `[${parts.join(", ")}]` : ""}`;
+  return `${box.length % 2 ? "part of " : ""}${name}${sliceText(box, shape, "")}`;
 }
 
 export function lineText({ sites, files }: Data, site: number): string {
@@ -147,9 +142,4 @@ export function descriptionNodes({ title, facts }: Description): HTMLElement[] {
   const fact = ([label, text]: string[]) =>
     h("span", { class: "fact" }, h("span", { class: "pl-muted" }, `${label} `), h("span", {}, `${text} `));
   return [h("b", {}, `${title} `), ...facts.map(fact)];
-}
-
-/** `a, b, c and 5 more` */
-export function listText(names: string[], most: number): string {
-  return names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
 }

@@ -1,6 +1,6 @@
 /** Where an output differs from its reference, by block and by device. */
-import { PALETTE, Surface, h, plural, type Mount, type Theme } from "../kit";
-import { sliceText, stepWithKeys, tileAt, tileBox, type Sheet } from "../sharding/sheet";
+import { PALETTE, Surface, grouped, h, plural, sliceText, type Mount, type Theme } from "../kit";
+import { stepWithKeys, tileAt, tileBox, type Sheet } from "../sharding/sheet";
 import "../sharding/style.css";
 import "./style.css";
 
@@ -79,7 +79,7 @@ export const mount: Mount<Data> = (root, host) => {
     status.textContent = "Orange blocks differ, the more strongly the more elements do. Point at one.";
     if (block >= 0) {
       const [box, name] = [boxOf(map, block), map.devices[owner[block]]];
-      const count = `${wrong[block].toLocaleString("en-US")} of ${plural(volume(box), "element")} wrong`;
+      const count = `${grouped(wrong[block])} of ${plural(volume(box), "element")} wrong`;
       const where = `${map.name}${sliceText(box, map.shape)}${name && ` on ${name}`}`;
       status.textContent = `${where}: ${count}, worst error ${errorText(error[block])}`;
     }
@@ -105,7 +105,7 @@ export const mount: Mount<Data> = (root, host) => {
         "tr",
         { class: count ? "wrong" : "", onmouseenter: () => mark(-1, n), onmouseleave: () => mark(-1) },
         h("td", {}, name || "all"),
-        [count.toLocaleString("en-US"), errorText(worst)].map((cell) => h("td", { class: "number" }, cell)),
+        [grouped(count), errorText(worst)].map((cell) => h("td", { class: "number" }, cell)),
       );
     byDevice.replaceChildren(...totals.map(row));
     mark(-1);

@@ -35,7 +35,7 @@ export class Surface {
     });
   }
 
-  drawNow(): void {
+  private drawNow(): void {
     const { clientWidth: width, clientHeight: height } = this.node;
     if (!width || !height) {
       // JupyterLab hides the page for less than a frame when its theme changes. Observing afresh

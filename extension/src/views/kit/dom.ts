@@ -50,3 +50,20 @@ export function svg<Tag extends keyof SVGElementTagNameMap>(
 export function button(label: string, content: Child, onclick: () => void): HTMLButtonElement {
   return h("button", { class: "pl-button", "aria-label": label, title: label, onclick }, content);
 }
+
+/** An id that no other view on the page has. */
+export const uniqueId = (stem: string) => `pl-${stem}-${Math.random().toString(36).slice(2)}`;
+
+/** Scrolls one box only; `scrollIntoView` would move the notebook too. */
+export function reveal(box: HTMLElement, top: number, height: number): void {
+  if (top < box.scrollTop || top + height > box.scrollTop + box.clientHeight) {
+    box.scrollTop = top - Math.max(0, box.clientHeight - height) / 3;
+  }
+}
+
+/** Calls `listener` when a node has been laid out, and whenever its size changes. */
+export function onResize(node: Element, listener: () => void, signal: AbortSignal): void {
+  const observer = new ResizeObserver(listener);
+  observer.observe(node);
+  signal.addEventListener("abort", () => observer.disconnect());
+}

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { plural, sizeText, timeText } from "./format";
+import { plural, sizeText, sliceText, timeText } from "./format";
 import { decode } from "./payload";
 import { heatRgb } from "./theme";
 
@@ -13,6 +13,11 @@ test("numbers read as they do in Python", () => {
   expect([0, 1536, 1000 * 1024].map(sizeText)).toEqual(["0 B", "1.5 KiB", "1,000 KiB"]);
   expect([12.345, 2500, 3e12].map(timeText)).toEqual(["12.3 ns", "2.5 µs", "3,000 s"]);
   expect([plural(1, "copy"), plural(2000, "copy")]).toEqual(["1 copy", "2,000 copies"]);
+});
+
+test("a slice leaves out the whole axes at its end", () => {
+  expect(sliceText([0, 2, 1, 2, 0, 8], [2, 4, 8])).toBe("[:, 1]");
+  expect([sliceText([0, 2], [2]), sliceText([0, 2], [2], "")]).toEqual(["[...]", ""]);
 });
 
 test("the heat scale clamps", () => {

@@ -17,6 +17,8 @@ export function categoryColor(index: number): string {
   return CATEGORIES[index % CATEGORIES.length];
 }
 
+export const rgbOf = (hex: string) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
+
 const VIRIDIS = [
   [68, 1, 84],
   [59, 82, 139],

@@ -1,5 +1,5 @@
 /** One array's placement, with buttons that change its PartitionSpec. */
-import { h, type Mount } from "../kit";
+import { grouped, h, type Mount } from "../kit";
 import type { Slices } from "../sharding/devices";
 import { PlacementPanel, type Placed } from "../sharding/panel";
 import "./style.css";
@@ -67,7 +67,7 @@ export const mount: Mount<Data> = (root, host) => {
   }
 
   const editor = buttons.map((row, n) =>
-    h("span", {}, h("span", { class: "pl-muted" }, `dimension ${n} (${shape[n].toLocaleString("en-US")})`), row),
+    h("span", {}, h("span", { class: "pl-muted" }, `dimension ${n} (${grouped(shape[n])})`), row),
   );
   root.classList.add("pl-framed");
   root.append(

@@ -1,7 +1,7 @@
 /** A reshard's load on each link, and the pieces that one device receives. */
-import { Surface, h, plural, sizeText, strokePath, type Mount, type Theme } from "../kit";
+import { Surface, h, plural, sizeText, sliceText, strokePath, type Mount, type Theme } from "../kit";
 import { DeviceMap, chipOf, deviceCount, deviceText, type Slices } from "../sharding/devices";
-import { sliceText, stepWithKeys } from "../sharding/sheet";
+import { stepWithKeys } from "../sharding/sheet";
 import "../sharding/style.css";
 import "./style.css";
 

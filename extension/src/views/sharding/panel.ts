@@ -1,5 +1,5 @@
 /** An array's tiles beside the chips that hold them. Pointing at either marks both. */
-import { Surface, h, type Theme } from "../kit";
+import { Surface, h, listText, type Theme } from "../kit";
 import { DeviceMap, deviceCount, deviceText, type Slices } from "./devices";
 import { inkOn, stepWithKeys, tileAt, tileBox, type Sheet } from "./sheet";
 import "./style.css";
@@ -15,9 +15,6 @@ export interface Placed {
   order: number[];
   axes: [string, number][];
 }
-
-const listed = (ids: number[], most: number) =>
-  ids.slice(0, most).join(", ") + (ids.length > most ? ` and ${ids.length - most} more` : "");
 
 export class PlacementPanel {
   readonly node: HTMLElement;
@@ -80,7 +77,7 @@ export class PlacementPanel {
     const { tile, device } = this;
     if (device < 0) {
       if (tile < 0) return "Point at a tile or a chip.";
-      return `${tiles[tile]} is on device${holders[tile].length > 1 ? "s" : ""} ${listed(holders[tile], 16)}`;
+      return `${tiles[tile]} is on device${holders[tile].length > 1 ? "s" : ""} ${listText(holders[tile], 16)}`;
     }
     if (tile < 0) return `${deviceText(this.slices, device)}, holds nothing`;
     let [rest, inMesh] = [order.indexOf(device), ""];
@@ -104,7 +101,7 @@ export class PlacementPanel {
       context.fillRect(x, y, w, h);
       context.globalAlpha = 1;
       if (h < 12) return;
-      const ids = listed(holders[tile], 4);
+      const ids = listText(holders[tile], 4);
       const fits = (lines: string[]) => 14 * lines.length <= h + 2 && lines.every((l) => context.measureText(l).width < w);
       const lines = [[index, `on ${ids}`], [`${index} on ${ids}`], [ids]].find(fits) ?? [];
       context.fillStyle = faded ? theme.muted : inkOn(colors[tile]);

@@ -1,5 +1,5 @@
 /** The tiles of an array laid flat by `pallas_lab/views/tile_sheet.py`. */
-import type { Point } from "../kit";
+import { rgbOf, type Point } from "../kit";
 
 export interface Sheet {
   x: number[];
@@ -25,19 +25,9 @@ export function tileAt(sheet: Sheet, point: Point, canvas: HTMLElement): number 
   );
 }
 
-/** A start and a stop for each axis, as `slice_text` in `pallas_lab/text.py` writes them. */
-export function sliceText(box: ArrayLike<number>, shape: number[]): string {
-  const parts = shape.map((size, axis) => {
-    const [start, stop] = [box[2 * axis], box[2 * axis + 1]];
-    return stop - start === size ? ":" : stop === start + 1 ? `${start}` : `${start}:${stop}`;
-  });
-  while (parts.at(-1) === ":") parts.pop();
-  return `[${parts.join(", ") || "..."}]`;
-}
-
 /** Black or white, whichever reads on a `#rrggbb` colour. */
 export function inkOn(color: string): string {
-  const [r, g, b] = [1, 3, 5].map((at) => parseInt(color.slice(at, at + 2), 16));
+  const [r, g, b] = rgbOf(color);
   return 0.3 * r + 0.59 * g + 0.11 * b > 127 ? "#000000" : "#ffffff";
 }
 
