@@ -45,7 +45,7 @@ def are_repeats(evidence: Evidence, groups: Iterable[list[Access]]) -> bool:
     if rerun is None or any(len({(a.buffer, a.region) for a in group}) > 1 for group in listed):
         return False
     moments = {access.at for group in listed for access in group}
-    values = capture(lambda listener: rerun(listener=listener), moments, _flat)
+    values = capture(rerun, moments, _flat)
     return len(values) == len(moments) and all(
         len({values[access.at].tobytes() for access in group}) == 1 for group in listed
     )
@@ -107,7 +107,7 @@ def judge(
     if rerun is None or not suspects:
         return caveats | dict.fromkeys(suspects, _NOT_COMPARED), {}
     moments = {a.at for group in suspects.values() for r in group for a in (r.first, r.second)}
-    values = capture(lambda listener: rerun(listener=listener), moments, _flat)
+    values = capture(rerun, moments, _flat)
     differing = {}
     for key, group in suspects.items():
         races = [r for r in group if not _agree(r, record.buffers[r.buffer].var.shape, values)]

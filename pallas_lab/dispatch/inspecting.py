@@ -57,7 +57,7 @@ class Inspector:
         self.replay, self.record = replay, record
 
     def event_values(self, stamps: Iterable[Stamp]) -> dict[Stamp, np.ndarray]:
-        return capture(lambda listener: self.replay(listener=listener), stamps)
+        return capture(self.replay, stamps, is_late=self.replay.conditions.is_late)
 
     @functools.cached_property
     def code(self) -> SteppedCode:

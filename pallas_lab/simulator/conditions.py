@@ -62,6 +62,7 @@ class Conditions:
       quiet: Print nothing, and skip callbacks that return nothing.
       seed: Run the cores in a random order.
       is_late: Picks the DMAs that move only once no core can go on without them.
+      on_landing: Hears of each of those once all its data has arrived.
       hold: That core stops before that event for as long as anything else can run.
       progress: Called now and then with the grid steps done and expected, and the events so far.
     """
@@ -75,6 +76,7 @@ class Conditions:
     quiet: bool = False
     seed: int | None = None
     is_late: Callable[[Moment], bool] | None = None
+    on_landing: Listener | None = None
     hold: Moment | None = None
     progress: Callable[[int, int, int], None] | None = None
     observer: Observer | None = None

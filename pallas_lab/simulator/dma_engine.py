@@ -1,5 +1,6 @@
 """DMAs. Every one, the grid pipeline's included, goes through `move`."""
 
+import functools
 import math
 
 from pallas_lab.program.ir import bits
@@ -27,9 +28,14 @@ def move(
 ) -> None:
     """Moves the data at once, unless the run asks for it late. The checks allow for any time."""
     world, origin, destination = core.world, source.buffer, target.buffer
+    ends = origin.id, source.region, destination.id, target.region
+    semaphores = sent and sent.id, received and received.id
+    event = Copy(site, *ends, size_bytes, *semaphores, adds, ids)  # type: ignore[arg-type]
     is_late = world.conditions.is_late
     if world.late and is_late and size_bytes and is_late(core.now):
         late = LateCopy(source, target, size_bytes, sent, received, adds)
+        if hear := world.conditions.on_landing:
+            late.on_landing = functools.partial(hear, core.now, event, world.memory.data_of)
         # A pipeline's slot is cleared as soon as its write-back starts.
         world.late.add(late, reads_at_once=world.record.sites[site].role == "write-back")
     else:
@@ -39,9 +45,7 @@ def move(
             core.credit(sent, dma_credit(sent.var, size_bytes))
         if received is not None:
             core.credit(received, dma_credit(received.var, size_bytes))
-    ends = origin.id, source.region, destination.id, target.region
-    semaphores = sent and sent.id, received and received.id
-    core.record(Copy(site, *ends, size_bytes, *semaphores, adds, ids))  # type: ignore[arg-type]
+    core.record(event)
 
 
 def start_copy(

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ class LateCopy:
     written_bytes: int = 0
     start: float = 0.0
     number: int = 0
+    on_landing: Callable[[], object] = bool
 
     def elements(self, count: int, first_bytes: int, last_bytes: int) -> np.ndarray:
         first, last = (count * n // self.size_bytes for n in (first_bytes, last_bytes))
@@ -121,3 +122,4 @@ class LateCopies:
         copy.written_bytes = end_bytes
         if end_bytes == copy.size_bytes:
             self._pending.remove(copy)
+            copy.on_landing()

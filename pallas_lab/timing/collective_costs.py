@@ -99,17 +99,22 @@ class CollectiveCosts:
         return {link for pair in pairs for link in self.route(*pair) or ()}
 
     def links_of_groups(self, groups: Sequence[Sequence[int]]) -> set[int]:
-        """The links between members, and the routes between neighbours that have none."""
+        """The links between members, and routes that join the parts of a group which they miss."""
         topology = self._topology
         home = {topology.devices[d].chip: n for n, group in enumerate(groups) for d in group}
         inside = {
             n for n, (a, b) in enumerate(topology.links) if a in home and home[a] == home.get(b)
         }
-        linked = {chip for n in inside for chip in topology.links[n]}
+        parts = {chip: {chip} for chip in home}
+        for link in inside:
+            small, large = sorted((parts[chip] for chip in topology.links[link]), key=len)
+            if small is not large:
+                large |= small
+                parts.update(dict.fromkeys(small, large))
         apart = [
-            pair
+            (a, b)
             for group in groups
-            for pair in itertools.pairwise(group)
-            if not {topology.devices[device].chip for device in pair} <= linked
+            for a, b in itertools.pairwise(group)
+            if topology.devices[b].chip not in parts[topology.devices[a].chip]
         ]
         return inside | self.links_of_pairs([*apart, *(pair[::-1] for pair in apart)])

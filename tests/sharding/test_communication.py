@@ -12,6 +12,7 @@ from jax import NamedSharding, P, lax
 
 import pallas_lab as lab
 from pallas_lab.sharding.hlo_collectives import groups_in
+from pallas_lab.timing.collective_costs import CollectiveCosts
 from tests.compiler.samples import line_of
 
 MESH = lab.Topology("v5e:2x4").mesh({"x": 2, "y": 4})
@@ -150,3 +151,13 @@ def test_a_mistyped_spec_has_none_of_our_frames():
             call()
         frames = traceback.extract_tb(raised.tb)
         assert [frame.name for frame in frames if frame.filename != __file__] == ["brief"]
+
+
+def test_the_links_of_a_group_join_parts_that_are_not_neighbours():
+    topology = lab.Topology("v5e:2x4")
+    links = CollectiveCosts(topology).links_of_groups([(0, 2, 7, 5)])
+    reached = {0}
+    for _ in range(8):
+        reached |= {b for a, b in (topology.links[n] for n in links) if a in reached}
+    assert {2, 5, 7} <= reached
+    assert len(CollectiveCosts(topology).links_of_groups([(0, 2), (5, 7)])) == 4

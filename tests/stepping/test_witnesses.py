@@ -92,3 +92,18 @@ def test_what_has_no_witness_says_why(tmp_path):
     saved = lab.load(tmp_path / "race.plrun")
     with pytest.raises(lab.PallasLabError, match="A saved run"):
         saved.witness(saved.findings[0])
+
+
+def test_a_slow_copy_shows_the_values_that_it_brings():
+    def kernel(x, out, buffer, done):
+        copy = pltpu.async_copy(x, buffer, done)
+        out[...] = buffer[...]
+        copy.wait()
+
+    x, scratch = normal(8, 128), [pltpu.VMEM(TILE.shape, TILE.dtype), DMA]
+    run = lab.simulate(pl.pallas_call(kernel, TILE, in_specs=[HBM], scratch_shapes=scratch), x)
+    witness = run.witness(run.findings[0])
+    write, read = ((one["lane"], one["event"]) for one in witness.findings[0].details["moments"])
+    values = witness._values([write, read])
+    np.testing.assert_array_equal(values[write], x)
+    assert np.isnan(values[read]).all()
