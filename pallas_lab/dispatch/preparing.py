@@ -28,6 +28,7 @@ from pallas_lab.topology import Topology
 
 BORROWED_BYTES = 1 << 28
 """A NumPy argument of this size is not copied, so the author can still change it."""
+_UNGUARDED_BYTES = 1 << 27  # Less than JAX itself takes.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +106,7 @@ def prepare(traced: Traced, mode: Mode) -> Prepared:
         peak_bytes = _peak_bytes(main, code) + 2 * _size_bytes(main.inputs, code)
         traced.derived[key] = Prepared(code, peak_bytes, as_warnings(rejections), traced.topology)
     prepared = traced.derived[key]
-    if prepared.peak_bytes > 1 << 26 and prepared.peak_bytes > (free := free_bytes()):
+    if prepared.peak_bytes > _UNGUARDED_BYTES and prepared.peak_bytes > (free := free_bytes()):
         raise PallasLabError(
             f"Simulating {traced.name} needs about {size_text(prepared.peak_bytes)} of memory, and "
             f"{size_text(free)} is free. Use smaller shapes, or lab.estimate, which needs no "

@@ -51,13 +51,17 @@ def takes_wide(op: Op) -> bool:
     return op.name == "dot_general" or is_cast(op, BFLOAT16, FLOAT32)
 
 
+def has_clear_low_half(constant: np.ndarray) -> bool:
+    """Only a single number is looked at."""
+    is_word = constant.size == 1 and constant.itemsize == 4
+    return is_word and not constant.view(np.uint32).item() & 0xFFFF
+
+
 def clears_low_half(op: Op, cleared: Container[Var]) -> bool:
     """Whether the result has 32 bits, of which the low 16 are zero, as in the `cleared` ones."""
 
     def is_clear(var: Var) -> bool:
-        if var.value is None or var.dtype.itemsize != 4:
-            return var in cleared
-        return not var.shape and not var.value.view(np.uint32) & 0xFFFF
+        return var in cleared if var.value is None else has_clear_low_half(var.value)
 
     if op.outputs[0].dtype.itemsize != 4:
         return False

@@ -136,6 +136,8 @@ class Variables(Writer, abc.ABC):
             name = self._folded((op.identity, self.abridges), operands, expression)
             self._names[result] = repr(self.globals[name].item()) if result.is_index else name
             self._masks.add(result)
+            if compact.has_clear_low_half(self.globals[name]):
+                self._low_half_clear.add(result)
         elif self._is_reused(op, expression):
             self._names[result] = self.known[expression]
             self._masks.add(result)

@@ -100,10 +100,17 @@ def test_a_masked_store_of_a_repeated_value(rows, axis):
         same_bits(run.outputs, expected)
 
 
+def _or_number(words, number):
+    floats = lax.bitcast_convert_type(words << 16, jnp.float32)
+    return lax.bitcast_convert_type(jnp.where(words % 3 == 0, floats, number), jnp.uint32)
+
+
 UNPACKED = {
     "low half": lambda words: words << 16,
     "high half": lambda words: words & jnp.uint32(0xFFFF0000),
     "either": lambda words: jnp.where(words % 3 == 0, words << 17, jnp.uint32(1 << 30)),
+    "a converted zero": lambda words: _or_number(words, 0),
+    "a loose converted number": lambda words: _or_number(words, 259),
     "one bit too many": lambda words: words << 15,
     "a loose mask": lambda words: words & jnp.uint32(0xFFFF8000),
     "a loose choice": lambda words: jnp.where(words % 3 == 0, words << 16, words),
