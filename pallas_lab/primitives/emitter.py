@@ -6,8 +6,8 @@ from typing import Any
 
 from pallas_lab.errors import Crash, PallasLabError
 from pallas_lab.primitives import fusion, scalars
+from pallas_lab.primitives.held_values import Variables
 from pallas_lab.primitives.unit import Unit
-from pallas_lab.primitives.variables import Variables
 from pallas_lab.program.ir import Block, CoreKind, Op, Var
 from pallas_lab.record.events import Event, Work
 from pallas_lab.record.faults import internal_error, unsupported
