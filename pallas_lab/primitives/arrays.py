@@ -54,11 +54,7 @@ def _dot(op: Op, a: Any, b: Any) -> np.ndarray:
     batch, depth = math.prod(a.shape[n] for n in batch_a), math.prod(a.shape[n] for n in sum_a)
     a = elementwise.widened(a).transpose(*batch_a, *free_a, *sum_a)
     b = elementwise.widened(b).transpose(*batch_b, *sum_b, *free_b)
-    a, b = a.reshape(batch, -1, depth), b.reshape(batch, depth, -1)
-    step = op.params.get("pass_depth", depth)
-    product = a[..., :step] @ b[:, :step]
-    for start in range(step, depth, step):
-        product += a[..., start : start + step] @ b[:, start : start + step]
+    product = a.reshape(batch, -1, depth) @ b.reshape(batch, depth, -1)
     return product.reshape(result.shape).astype(result.dtype, copy=False)
 
 
@@ -66,7 +62,7 @@ def _matmul(op: Op, a: str, b: str, hold: Callable[[Any], str]) -> str:
     dimensions, (result,) = op.params["dimension_numbers"], op.outputs
     (sum_a, sum_b), (batch, _) = dimensions
     plain = result.dtype == FLOAT32 and all(len(var.shape) == 2 for var in (*op.inputs, result))
-    if plain and not batch and len(sum_a) == 1 and "pass_depth" not in op.params:
+    if plain and not batch and len(sum_a) == 1:
         types = [var.dtype for var in op.inputs]
         a, b = (x if t == FLOAT32 else f"widened({x})" for x, t in zip((a, b), types, strict=True))
         return f"{a}{'' if sum_a[0] else '.T'} @ {b}{'.T' if sum_b[0] else ''}"

@@ -228,9 +228,9 @@ def test_a_tiled_matmul_rounds_as_xlas_does(tile):
         got = pl.pallas_call(kernel, jax.ShapeDtypeStruct((128, 128), np.float32))(a, b)
         assert "split" not in str(jax.make_jaxpr(jnp.dot)(a, b))
         assert jax.jit(jnp.dot).lower(a, b).as_text().count("stablehlo.dot_general") == 4
-        np.testing.assert_allclose(got, jnp.dot(a, b), atol=3e-5)
-    by_passes = sum(a[:, k : k + 128] @ b[k : k + 128] for k in range(0, 512, 128))
-    assert (got == by_passes).mean() > 0.99
+        np.testing.assert_array_equal(got, jnp.dot(a, b))
+    by_passes = sum(jnp.dot(a[:, k : k + 128], b[k : k + 128]) for k in range(0, 512, 128))
+    np.testing.assert_array_equal(got, by_passes)
 
 
 def test_a_failing_kernel_that_pallas_refuses_raises_its_exception_too():

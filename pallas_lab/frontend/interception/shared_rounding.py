@@ -2,7 +2,7 @@
 
 A chip sums one MXU's depth at a time, in kernels and outside them alike, so a test can hold a tiled
 matmul very close to `jnp.dot`. The CPU sums the whole depth in one go, and rounds differently. A
-chip also has one `exp`, where NumPy's and XLA's differ in the last bit.
+chip also has one `exp` and one matmul, where NumPy's and XLA's differ in the last bit.
 """
 
 import functools
@@ -76,11 +76,11 @@ def round_alike(program: Program) -> None:
     """For the part that the simulator runs."""
     depth = tpu_info.get_tpu_info().mxu_column_size
     for op in program.main.walk():
-        if op.name in _APPROXIMATED:
+        if op.name in (*_APPROXIMATED, "dot_general"):
             op.params = op.params | {"needs_xla": True}
         if op.name == "dot_general" and _takes_passes(op.params, [*op.inputs, *op.outputs], depth):
             dimensions, dtype = op.params["dimension_numbers"], op.outputs[0].dtype
             op.compute = functools.partial(
                 _compute, dimensions=dimensions, depth=depth, dtype=dtype
             )
-            op.params, op.identity = op.params | {"pass_depth": depth}, (op.identity, depth)
+            op.identity = op.identity, depth
