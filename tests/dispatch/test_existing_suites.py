@@ -60,6 +60,19 @@ with lab.simulating():
     subprocess.run([sys.executable, "-c", script], env=environment, timeout=120, check=True)
 
 
+def test_no_device_holds_the_arrays_of_the_others():
+    x = normal(8 * 256, 128)
+    share = x[:256]
+    with lab.simulating("v5e:2x4"):
+        mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, 4), ("a", "b"))
+        spec = jax.P(("b", "a"))
+        call = pl.pallas_call(double, share)
+        fn = jax.shard_map(call, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+        compiled = jax.jit(fn).lower(x).compile()
+        np.testing.assert_array_equal(compiled(x), 2 * x)
+    assert compiled.memory_analysis().temp_size_in_bytes <= 2 * share.nbytes
+
+
 def test_stores_to_an_smem_ref_from_outside_with_the_default_core_count():
     def pair():
         scalars, cores = pl.empty_ref_like(pltpu.SMEM((2,), np.int32)), TensorCores(axis_name="c")

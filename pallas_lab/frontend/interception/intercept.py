@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
 
 from pallas_lab.errors import PallasLabError
@@ -20,6 +18,7 @@ from pallas_lab.frontend.conversion.converter import is_key, variable
 from pallas_lab.frontend.export.kernel_probe import lowers_to_a_kernel
 from pallas_lab.frontend.interception.grouping import grouped, together_p
 from pallas_lab.frontend.interception.host_call import host_call
+from pallas_lab.frontend.interception.joint_call import joint_call
 from pallas_lab.frontend.interception.shared_rounding import in_passes
 from pallas_lab.frontend.jaxprs import map_equations
 from pallas_lab.frontend.patches import Patches
@@ -50,7 +49,6 @@ Handler = Callable[[Traced], Sequence[np.ndarray] | None]
 # Takes the results of a program, and a way to run it again if that would have no other effect.
 Watcher = Callable[[Any, Callable[[], Any] | None], object]
 
-_START_SECONDS = 10
 _OUTSIDE_EFFECTS = "IOEffect", "OrderedIOEffect", "DebugEffect", "OrderedDebugEffect"
 
 _FOR_THE_CPU = "xla_cpu_", "xla_dump_", "xla_allow_excess_precision"
@@ -143,38 +141,6 @@ def _outside_tracing() -> Iterator[None]:
         jax_core.trace_ctx.set_axis_env(before)
 
 
-class _WaitingRoom:
-    """Holds the other devices while the first simulates a call.
-
-    XLA ends the process if a device waits in a collective for 40 seconds.
-    """
-
-    def __init__(self, count: int) -> None:
-        self._changed = threading.Condition()
-        self._calls = [0] * count  # For the first device, those that it has finished.
-        self._busy = False
-
-    @contextlib.contextmanager
-    def simulating(self) -> Iterator[None]:
-        self._busy = True
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._busy = False
-                self._calls[0] += 1
-                self._changed.notify_all()
-
-    def wait(self, position: Any) -> list[np.ndarray]:
-        device = int(position)
-        with self._changed:
-            self._calls[device] += 1
-            while self._calls[0] < self._calls[device]:
-                if not self._changed.wait(_START_SECONDS) and not self._busy:
-                    break  # The first device may need this thread, or this device, to get there.
-        return [np.zeros((), bool)]
-
-
 def _manual_mesh(context: Any) -> Any:
     return context.mesh if getattr(context, "manual_axes", None) else None
 
@@ -223,35 +189,19 @@ def _lower(primitive: Any, ctx: Any, *args: Any, **params: Any) -> Any:
     traced = _trace_call(primitive, params, ctx, mesh, topology)
     with _outside_tracing(), not_intercepted():
         block.on_lowering(traced)
-    room = _WaitingRoom(count)
 
     def callback(*stacks: Any) -> list[np.ndarray]:
-        with room.simulating():
-            outputs = handle(dataclasses.replace(traced, args=tuple(map(np.asarray, stacks))))
+        outputs = handle(dataclasses.replace(traced, args=tuple(map(np.asarray, stacks))))
         return list(map(_no_result, results)) if outputs is None else list(outputs)
 
-    def simulated(stacks: list[Any]) -> list[Any]:
-        return host_call(callback, results, *stacks)
-
-    def idle(position: Any, _: Any) -> list[Any]:
-        (zero,) = host_call(room.wait, [jax.ShapeDtypeStruct((), bool)], position)
-        return [jnp.broadcast_to(zero, r.shape).astype(r.dtype) for r in results]
-
     def call(*operands: Any) -> list[Any]:
+        arrays = list(map(_untyped, operands))
         if count == 1:
-            stacks = simulated([_untyped(operand)[None] for operand in operands])
-        else:  # The first device runs the kernel for all, and deals out the results.
+            own = [stack[0] for stack in host_call(callback, results, *(x[None] for x in arrays))]
+        else:
             assert mesh is not None
-            axes = mesh.axis_names
-            position = lax.axis_index(axes)
-            stacks = lax.cond(
-                position == 0,
-                simulated,
-                functools.partial(idle, position),
-                [lax.all_gather(_untyped(operand), axes) for operand in operands],
-            )
-            stacks = [lax.all_to_all(stack, axes, 0, 0, tiled=True) for stack in stacks]
-        return [_typed(stack[0], aval) for stack, aval in zip(stacks, ctx.avals_out, strict=True)]
+            own = joint_call(callback, results, arrays, mesh.axis_names)
+        return [_typed(array, aval) for array, aval in zip(own, ctx.avals_out, strict=True)]
 
     with jax_config._check_vma(False):
         plain = list(map(_plain, ctx.avals_in))
