@@ -2,6 +2,7 @@
 
 Each device leaves its operands on the host for a ticket, and later takes its results with it. Only
 the tickets go through XLA's collectives, which would give every device a copy of all the operands.
+Devices of several processes share no host, so there the operands do go that way.
 """
 
 import itertools
@@ -61,6 +62,21 @@ class _Desk:
         return self._results.pop(int(own))
 
 
+def _across_processes(
+    function: Callable[..., Sequence[np.ndarray]],
+    results: Sequence[jax.ShapeDtypeStruct],
+    operands: Sequence[Any],
+    axes: tuple[str, ...],
+) -> list[Any]:
+    stacks = lax.cond(
+        lax.axis_index(axes) == 0,
+        lambda stacks: host_call(function, results, *stacks),
+        lambda _: [lax.full(result.shape, 0, result.dtype) for result in results],
+        [lax.all_gather(operand, axes) for operand in operands],
+    )
+    return [lax.all_to_all(stack, axes, 0, 0, tiled=True)[0] for stack in stacks]
+
+
 def joint_call(
     function: Callable[..., Sequence[np.ndarray]],
     results: Sequence[jax.ShapeDtypeStruct],
@@ -68,6 +84,8 @@ def joint_call(
     axes: tuple[str, ...],
 ) -> list[Any]:
     """`function` and `results` have a leading axis of the devices along `axes`."""
+    if jax.process_count() > 1:
+        return _across_processes(function, results, operands, axes)
     desk = _Desk(function)
     (own,) = host_call(desk.leave, _TICKET, *operands)
     (own,) = lax.cond(
