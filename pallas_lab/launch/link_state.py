@@ -10,6 +10,9 @@ import time
 from pathlib import Path
 from typing import Literal
 
+from pallas_lab.errors import PallasLabError
+from pallas_lab.files import replacing
+
 _LOSS_SHOWN_S = 300
 
 
@@ -23,11 +26,12 @@ class Trouble:
 
 def record(connection_file: str, trouble: Trouble | None) -> None:
     path = Path(f"{connection_file}.link")
-    with contextlib.suppress(OSError):  # A kernel matters more than its status.
+    with contextlib.suppress(OSError, PallasLabError):  # A kernel matters more than its status.
         if trouble is None:
             path.unlink()
         else:
-            path.write_text(json.dumps(dataclasses.asdict(trouble)))
+            with replacing(path) as file:  # Half a file would read as no trouble.
+                file.write(json.dumps(dataclasses.asdict(trouble)).encode())
 
 
 def read(connection_file: str) -> Trouble | None:

@@ -71,13 +71,15 @@ class _Group:
 
     Attributes:
       connection: For the client, once the controller runs.
-      down: The workers whose links are down.
+      outage: Says whose links are down, if any are.
       error: Why the engines are gone, once they are.
+
+    Trouble is reported before a cell can see it, so that the cell's own reports come later.
     """
 
     def __init__(self, name: str, folder: str, report: Callable[[Trouble | None], None]) -> None:
         self.connection: dict[str, Any] | None = None
-        self.down: list[str] = []
+        self.outage: str | None = None
         self.error: str | None = None
         self.client: Any = None
         self._report, self._is_closed = report, False
@@ -100,20 +102,18 @@ class _Group:
                 elif "client" in message:
                     self.connection = message["client"]
                 elif not self.error and not self._is_closed:
-                    self.down = message["down"]
-                    self._report(Trouble("reconnecting", self.down_text) if self.down else None)
+                    down = ", ".join(message["down"])
+                    outage = f"The link to {down} is down. Reconnecting." if down else None
+                    self._report(Trouble("reconnecting", outage) if outage else None)
+                    self.outage = outage
         self._end("The process that owns the engines has ended.")
 
     def _end(self, reason: str) -> None:
         if self.error is None and not self._is_closed:
-            self.error = reason
             self._report(Trouble("lost", reason))
+            self.error = reason
             if self.client is not None:
                 self.client.abandon(reason)
-
-    @property
-    def down_text(self) -> str:
-        return f"The link to {', '.join(self.down)} is down. Reconnecting."
 
     def check(self) -> None:
         if self.error:
@@ -272,9 +272,9 @@ def _follow(group: _Group, cells: "list[CellOutput]") -> None:
         group.check()
         for cell in cells:
             cell.show()
-        if group.down and not was_down:
-            print(group.down_text, file=sys.stderr)
-        was_down = bool(group.down)
+        if (outage := group.outage) and not was_down:
+            print(outage, file=sys.stderr)
+        was_down = bool(outage)
         if failed := next((cell for cell in cells if cell.has_failed), None):
             give_up_at = min(give_up_at, time.monotonic() + _AFTER_ERROR_DEADLINE_S)
             if time.monotonic() > give_up_at:
