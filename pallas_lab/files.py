@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,12 +20,17 @@ def file_path(path: object) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended without an exception."""
+    """A file that takes the place of `path` once the block has ended without an exception.
+
+    It has the permissions of the file that it replaces.
+    """
     target = file_path(path)
     partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         try:
             with partial.open("xb") as file:
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    shutil.copymode(target, partial)  # Some mounted drives refuse.
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

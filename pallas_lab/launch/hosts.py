@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.files import replacing
 
 VERSION = 2
 MOST_WORKERS = 64
@@ -286,11 +287,8 @@ def _rewrite(
         with FileLock(f"{path}.lock", timeout=30):
             lines = _read_lines(path)
             edited = edit(lines, _parse(lines, path))
-            partial = path.with_name(f"{path.name}.partial")
-            partial.write_text("\n".join(edited).rstrip() + "\n", encoding="utf-8")
-            if path.exists():
-                partial.chmod(path.stat().st_mode)
-            partial.replace(path)
+            with replacing(path) as file:
+                file.write(("\n".join(edited).rstrip() + "\n").encode())
     except OSError as error:
         raise PallasLabError(f"Cannot write {path}: {error.strerror or error}.") from None
 

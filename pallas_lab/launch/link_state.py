@@ -24,6 +24,12 @@ class Trouble:
     message: str
 
 
+def outage(*hosts: str) -> Trouble | None:
+    """The trouble when the links to these hosts are down."""
+    message = f"The link to {', '.join(hosts)} is down. Reconnecting."
+    return Trouble("reconnecting", message) if hosts else None
+
+
 def record(connection_file: str, trouble: Trouble | None) -> None:
     path = Path(f"{connection_file}.link")
     with contextlib.suppress(OSError, PallasLabError):  # A kernel matters more than its status.

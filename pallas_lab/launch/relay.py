@@ -43,8 +43,7 @@ async def _start(job: RemoteJob, connection_file: str) -> None:
 
 async def _relay(name: str, hosts_file: str, connection_file: str) -> int:
     def on_link(is_up: bool) -> None:
-        down = link_state.Trouble("reconnecting", f"The link to {name} is down. Reconnecting.")
-        link_state.record(connection_file, None if is_up else down)
+        link_state.record(connection_file, None if is_up else link_state.outage(name))
 
     try:
         host = gcloud.introduced(find_host(name, Path(hosts_file)), Path(hosts_file))

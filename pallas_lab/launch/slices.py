@@ -79,7 +79,7 @@ class _Group:
 
     def __init__(self, name: str, folder: str, report: Callable[[Trouble | None], None]) -> None:
         self.connection: dict[str, Any] | None = None
-        self.outage: str | None = None
+        self.outage: Trouble | None = None
         self.error: str | None = None
         self.client: Any = None
         self._report, self._is_closed = report, False
@@ -102,9 +102,8 @@ class _Group:
                 elif "client" in message:
                     self.connection = message["client"]
                 elif not self.error and not self._is_closed:
-                    down = ", ".join(message["down"])
-                    outage = f"The link to {down} is down. Reconnecting." if down else None
-                    self._report(Trouble("reconnecting", outage) if outage else None)
+                    outage = link_state.outage(*message["down"])
+                    self._report(outage)
                     self.outage = outage
         self._end("The process that owns the engines has ended.")
 
@@ -273,7 +272,7 @@ def _follow(group: _Group, cells: "list[CellOutput]") -> None:
         for cell in cells:
             cell.show()
         if (outage := group.outage) and not was_down:
-            print(outage, file=sys.stderr)
+            print(outage.message, file=sys.stderr)
         was_down = bool(outage)
         if failed := next((cell for cell in cells if cell.has_failed), None):
             give_up_at = min(give_up_at, time.monotonic() + _AFTER_ERROR_DEADLINE_S)

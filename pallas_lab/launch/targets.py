@@ -5,7 +5,6 @@ import dataclasses
 import json
 import shutil
 import sys
-import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +12,7 @@ from typing import Any, Literal
 from jupyter_core.paths import jupyter_data_dir
 
 from pallas_lab.errors import PallasLabError
+from pallas_lab.files import replacing
 from pallas_lab.launch import chips
 from pallas_lab.launch.hosts import Host, hosts_path, read_hosts
 from pallas_lab.text import plural
@@ -67,6 +67,8 @@ def refresh_targets() -> tuple[list[Target], str | None]:
         _install(targets[1:], prune=problem is None)
     except OSError as error:
         problem = problem or f"Cannot write kernel specs to {error.filename}: {error.strerror}."
+    except PallasLabError as error:
+        problem = problem or str(error)
     return targets, problem
 
 
@@ -110,9 +112,8 @@ def _install(targets: Iterable[Target], *, prune: bool) -> None:
             continue
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(_LOGO, path.with_name("logo-svg.svg"))
-        partial = path.with_name(uuid.uuid4().hex)
-        partial.write_text(text)
-        partial.replace(path)
+        with replacing(path) as file:
+            file.write(text.encode())
     for path in kernels.glob("pallas-*/kernel.json") if prune else ():
         if path.parent.name not in wanted and _is_ours(path):
             shutil.rmtree(path.parent, ignore_errors=True)
