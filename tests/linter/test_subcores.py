@@ -6,7 +6,7 @@ from jax.experimental.pallas import tpu_sc as plsc
 
 import pallas_lab as lab
 from tests.compiler.samples import array
-from tests.linter.test_rules import broken
+from tests.linter.kernels import broken
 
 
 def on_subcores(kernel, *scratch, scalar=False, dtype="int32"):
