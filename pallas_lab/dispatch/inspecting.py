@@ -66,7 +66,7 @@ class Inspector:
         from pallas_lab.stepping.stepped_code import stepped_code
 
         traced, pauses = self.replay.traced, self.replay.conditions.hold is not None
-        mode = dataclasses.replace(self.replay.mode, pauses=pauses)
+        mode = dataclasses.replace(self.replay.mode, pauses=pauses, watched=True)
         key = "stepped", mode, self.replay.prepared.code.program
         if key not in traced.derived:
             with traced.value_settings():

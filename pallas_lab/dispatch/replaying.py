@@ -48,9 +48,9 @@ class Replay:
         """Runs it with these changes to the conditions, in code that can meet them."""
         conditions = dataclasses.replace(self.conditions, **changes)
         observed, pauses = conditions.observer is not None, conditions.hold is not None
-        if not (observed or pauses):
+        if not (observed or pauses or conditions.listener):
             return self.run(self.prepared.code, conditions)
-        mode = dataclasses.replace(self.mode, observed=observed, pauses=pauses)
+        mode = dataclasses.replace(self.mode, observed=observed, pauses=pauses, watched=True)
         return self.run(prepare(self.traced, mode).code, conditions)
 
     def run(self, code: ProgramCode, conditions: Conditions) -> Record:

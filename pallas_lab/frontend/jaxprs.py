@@ -9,12 +9,13 @@ KERNEL_CALLS = ("pallas_call", "mpmd_map", "core_map")
 _CLOSED_JAXPR: Any = getattr(jax_core, "ClosedJaxpr", ())  # JAX 0.12 merged it into Jaxpr.
 
 
-def equations(jaxpr: Any) -> Iterator[Any]:
+def equations(jaxpr: Any, *, in_kernels: bool = True) -> Iterator[Any]:
     """Every equation at any depth."""
     for equation in jaxpr.eqns:
         yield equation
-        for inner in jax_core.jaxprs_in_params(equation.params):
-            yield from equations(inner)
+        if in_kernels or equation.primitive.name not in KERNEL_CALLS:
+            for inner in jax_core.jaxprs_in_params(equation.params):
+                yield from equations(inner, in_kernels=in_kernels)
 
 
 def calls_a_kernel(jaxpr: Any) -> bool:

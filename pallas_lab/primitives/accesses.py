@@ -93,10 +93,12 @@ def _read(code: Emitter, op: Op, access: _Access) -> None:
         code.line(code.call(Core.load, "core", site, buffer, access.region))
     elif code.mode.arithmetic:
         code.line(code.call(Core.touch, "core", site, buffer, access.region, "'read'"))
-    if not code.unit.wants(result):
+    if not code.unit.wants(result) or code.put_off_load(base, result):
         return
     if box is None:
         code.assign(result, code.call(Window.read, place, *code.arrays(op.inputs[1:])))
+    elif base in code.keeping_compact and result.shape:
+        code.assign_compactly(result, f"{buffer}.data[{box.index(base.shape)}]")
     else:
         is_safe = result.is_index or base in code.unchanging
         code.assign(result, f"{buffer}.data[{box.index(base.shape)}]{'' if is_safe else '.copy()'}")
@@ -107,12 +109,17 @@ def _store(code: Emitter, op: Op) -> None:
     base = op.views["ref"].base
     replaces = base in code.unchanging
     forms = {"compactly": not replaces, "later": replaces}
-    value = code.name(op.inputs[0], **forms) if code.unit.wants(base) else None
+    if not code.unit.wants(base) or (replaces and code.put_off_store(base, op.inputs[0])):
+        value = None
+    elif base in code.keeping_compact:
+        value = code.stretched(op.inputs[0])
+    else:
+        value = code.name(op.inputs[0], **forms)
     if (access := _open(code, op, mask_at=1)) is None:
         return
     site, buffer, box, place, is_recorded = access
     if value and replaces:
-        code.line(f"{buffer}.data = {value}.reshape({base.shape})")
+        code.replace_data(base, value)
     elif value and box:
         code.line(f"{buffer}.data[{box.index(base.shape)}] = {value}")
     elif value:

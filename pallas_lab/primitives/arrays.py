@@ -19,6 +19,7 @@ _LAYOUT = {
     "tile": "np.tile({0}, {reps})",
 }
 _MOVES = ("slice", "concatenate", *_LAYOUT)
+_SHORT_ROW, _MANY_ROWS = 512, 32
 
 
 def is_float(dtype: Any) -> bool:
@@ -77,6 +78,25 @@ def _select(condition: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.
     return np.where(condition, chosen, other)
 
 
+def _row_extremes(x: np.ndarray, find: Callable[..., np.ndarray]) -> np.ndarray:
+    """`find` stops at the first NaN."""
+    rows = x.reshape(-1, x.shape[-1])
+    return rows[np.arange(len(rows)), find(rows, 1)].reshape(x.shape[:-1])
+
+
+def _is_of_short_rows(op: Op) -> bool:
+    """NumPy's own reductions start again for each row, which then takes most of their time."""
+    (x,), axes = op.inputs, tuple(op.params["axes"])
+    is_by_row = x.dtype == FLOAT32 and axes == (len(x.shape) - 1,)
+    return is_by_row and x.shape[-1] <= _SHORT_ROW and math.prod(x.shape[:-1]) >= _MANY_ROWS
+
+
+def _by_row(op: Op, x: str, hold: Callable[[Any], str]) -> str:
+    if op.name == "reduce_sum":
+        return f"np.einsum('...i->...', {x})"
+    return f"{hold(_row_extremes)}({x}, np.ndarray.arg{op.name.removeprefix('reduce_')})"
+
+
 def _repeating(op: Op, operands: list[str], hold: Callable[[Any], str]) -> str:
     """An iota or a broadcast, with size 1 along each axis where it repeats."""
     (result,) = op.outputs
@@ -100,6 +120,8 @@ def expression(op: Op, operands: list[str], hold: Callable[[Any], str]) -> str:
         if not op.inputs[0].shape:
             return f"({chosen} if {condition} else {other})"
         return f"{hold(_select)}({condition}, {chosen}, {other})"
+    if op.name in ("reduce_sum", "reduce_max", "reduce_min") and _is_of_short_rows(op):
+        return _by_row(op, operands[0], hold)
     if op.name == "roll":
         return f"np.roll({operands[0]}, int({operands[1]}), {params['axis']})"
     if op.name == "concatenate":

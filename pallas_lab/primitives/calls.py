@@ -22,6 +22,8 @@ def _body(outer: Emitter, op: Op, index: int) -> Callable[..., Coroutine]:
     if code.abridges and code.mode.arithmetic:
         awaited = overlapping.awaited_variables(kernel, code.unchanging)
         code.in_background, code.later = awaited is not None, awaited or set()
+        code.puts_off_stores = code.in_background and not code.mode.watched
+        code.keeping_compact = set() if code.in_background else code.unchanging & {*kernel.scratch}
     extents = (int(var.value) for var in kernel.grid if var.value is not None)
     code.repeats = outer.repeats * math.prod([*extents, *body.cores])
     code.branch(op, index)

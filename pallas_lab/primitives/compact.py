@@ -24,9 +24,22 @@ def expanded(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return result
 
 
+def stretched(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A view of the whole shape, which a buffer can hold, and `shrunk` can undo."""
+    return value if value.shape == shape else np.broadcast_to(value, shape)
+
+
+def shrunk(value: np.ndarray) -> np.ndarray:
+    if 0 not in value.strides:
+        return value
+    return value[tuple([slice(None if stride else 1) for stride in value.strides])]
+
+
 def takes_compact(op: Op) -> bool:
     if op.name in ("iota", "broadcast_in_dim", "select_n"):
         return True
+    if op.name == "tile":
+        return op.inputs[0].shape == op.outputs[0].shape
     if op.name in _BITCASTS:
         return op.inputs[0].dtype.itemsize == op.outputs[0].dtype.itemsize
     return not op.name.startswith("reduce_") and template(op) is not None

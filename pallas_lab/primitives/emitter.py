@@ -1,6 +1,7 @@
 """Writes one Python function for a block of the program."""
 
 import collections
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -59,10 +60,12 @@ class Emitter(Variables):
       silent: It writes index maps, which run ahead of the kernel and take no time.
       shared_by: Outside shard_map, this many devices split the work between them.
       unchanging: Refs whose arrays are never written in place.
+      keeping_compact: Those of them from which a compact value is loaded as it was stored.
       contested: In index maps, the refs that the kernel writes to.
       unjoined: The results and refs of a SparseCore kernel that may still be running.
       repeats: How often this code runs, as far as grids and loops of known size tell.
       in_background: Other threads compute its blocks.
+      puts_off_stores: A store to an unchanging ref does not end a block.
       scopes_open: How many scoped buffers are allocated here.
     """
 
@@ -73,12 +76,14 @@ class Emitter(Variables):
         super().__init__(unit, abridges=is_quick and kernel is not None)
         self.mode, self.kernel, self.core_kind = unit.mode, kernel, core_kind
         self.silent, self.shared_by, self.unroll, self.scopes_open = False, 1, 1, 0
-        self.repeats, self.in_background = 1, False
+        self.repeats, self.in_background, self.puts_off_stores = 1, False, False
         self.unchanging: set[Var] = set()
+        self.keeping_compact: set[Var] = set()
         self.contested: set[Var] = set()
         self.unjoined: set[Var] | None = None
         self.origin = (kernel, kernel.frames) if kernel else None
         self._put_off: list[Op] = []
+        self._unstored: dict[Var, Var] = {}  # By ref, the value that it is yet to be given.
         self._untimed: list[Op] = []
         self._segment = next(unit.segments)
 
@@ -233,6 +238,26 @@ class Emitter(Variables):
         self._names[op.outputs[0]] = expression
         return True
 
+    def put_off_store(self, ref: Var, value: Var) -> bool:
+        """Whether a store to all of an unchanging ref can wait until its value is computed."""
+        if (overwritten := self._unstored.pop(ref, None)) is not None:
+            self.unit.use_counts[overwritten] -= 1
+        if self.puts_off_stores and value in self._promised:
+            self._unstored[ref] = value
+        return ref in self._unstored
+
+    def put_off_load(self, ref: Var, result: Var) -> bool:
+        """Whether a load can take its value from a store that was put off. If not, that is made."""
+        if (value := self._unstored.get(ref)) is None:
+            return False
+        if math.prod(result.shape) != math.prod(ref.shape):
+            self.flush()
+            return False
+        self.unit.use_counts[value] += 1
+        self._put_off.append(fusion.reshaping(value, result))
+        self._promised.add(result)
+        return True
+
     def flush(self, *, everything: bool = False) -> None:
         """Writes the operations that were put off. With `everything`, no result is dropped."""
         if not self._put_off:
@@ -251,6 +276,12 @@ class Emitter(Variables):
                     left[var] -= 1
                     if not (left[var] or everything or self.mode.observed):
                         self.free(var)
+        while self._unstored:
+            ref, value = self._unstored.popitem()
+            self.replace_data(ref, self.name(value, later=True))
+
+    def replace_data(self, ref: Var, value: str) -> None:
+        self.line(f"{self.name(ref)}.data = {value}.reshape({ref.shape})")
 
     def _with_xla(self, ops: list[Op], everything: bool) -> set[Var]:
         """Gives the variables that stay inside the block."""

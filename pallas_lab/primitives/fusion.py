@@ -29,6 +29,10 @@ _OPS_PER_COMPILATION = 16
 _UNROLLED_OPS = 128
 _PASSED = tuple(np.dtype(name) for name in ("float32", "int32", "uint32", "bfloat16"))
 _SMALL_ELEMENTS = 1 << 16
+_COMPILER_OPTIONS: dict[str, Any] = {
+    "xla_allow_excess_precision": False,  # It would skip roundings that the kernel asks for.
+    "xla_cpu_prefer_vector_width": 512,  # Where the processor has it; the default is 256.
+}
 
 
 def _is_unrolled(ops: list[Op], others: list[Op], elements: int) -> bool:
@@ -60,6 +64,13 @@ def plan(ops: list[Op], mode: Mode, repeats: int) -> Sequence[Op | list[Op]]:
         return [ops]
     alone = {*others, *(op for op in ops if "needs_xla" in op.params)}
     return [[op] if op in alone else op for op in ops]
+
+
+def reshaping(value: Var, result: Var) -> Op:
+    def compute(x: Any) -> list[Any]:
+        return [x.reshape(result.shape)]
+
+    return Op("reshape", [value], [result], compute=compute, identity=("reshape", result.shape))
 
 
 def _is_constant(var: Var) -> bool:
@@ -167,8 +178,7 @@ class Fused:
                     lowered = evaluate.lower(self._tables, *types)
             except NotImplementedError as error:
                 raise self._refusal(site, error) from None
-            # Excess precision would let XLA skip the roundings that the kernel asks for.
-            executable = lowered.compile({"xla_allow_excess_precision": False})
+            executable = lowered.compile(_COMPILER_OPTIONS)
             with _changing:
                 _compiled[key] = executable
         return executable

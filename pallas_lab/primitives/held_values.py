@@ -103,6 +103,16 @@ class Variables(Writer, abc.ABC):
         value = f"({expression}).item()" if var.is_index else expression
         self.line(f"{self.target(var)} = {value}")
 
+    def assign_compactly(self, var: Var, expression: str) -> None:
+        """Sets a variable from a part of what `stretched` gave."""
+        self.line(f"{self.target(var)} = {self.call(compact.shrunk, expression)}")
+        self._compact.add(var)
+
+    def stretched(self, var: Var) -> str:
+        """An expression for an array that is not to be written, and so need not be expanded."""
+        name = self.name(var, compactly=True)
+        return self.call(compact.stretched, name, var.shape) if var in self._compact else name
+
     def unpack(self, variables: Sequence[Var], expression: str) -> None:
         """Sets variables from a sequence of NumPy values."""
         self.line(f"{self.targets(variables)} = {expression}")

@@ -6,9 +6,9 @@ from pallas_lab.primitives.sharing import is_plain_slice
 from pallas_lab.program.ir import Block, Kernel, Op, Var
 
 # Below these, handing over costs more than it saves. Above, XLA's own threads do as well.
-_STEP_PRODUCTS = range(1 << 24, 1 << 32)
+_STEP_PRODUCTS = range(1 << 22, 1 << 32)
 _LEAST_PRODUCTS, _LEAST_BLOCKS = 1 << 33, 4
-_MOST_OPS, _MOST_STORES = 512, 24  # Every store ends a block, and XLA compiles them all.
+_MOST_OPS, _MOST_STORES = 512, 24  # XLA has to compile them all.
 _CONTROL = ("cond", "scan", "while")
 
 

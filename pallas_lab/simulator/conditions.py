@@ -28,6 +28,7 @@ class Mode:
       accesses: Record loads and stores.
       observed: Compute one operation at a time, and show each to the run's observer.
       pauses: A core can be held before any load, store or DMA.
+      watched: Memory is looked at between events, so each store takes effect at once.
       plain: Take no fast path. This is the reference for them.
     """
 
@@ -36,6 +37,7 @@ class Mode:
     matmul_precision: str = "exact"
     observed: bool = False
     pauses: bool = False
+    watched: bool = False
     plain: bool = False
 
 

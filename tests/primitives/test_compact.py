@@ -100,6 +100,32 @@ def test_a_masked_store_of_a_repeated_value(rows, axis):
         same_bits(run.outputs, expected)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_repeated_values_that_pass_through_scratch(seed):
+    def kernel(data, out, first, second):
+        rng, refs, step = random.Random(seed), [first, second], pl.program_id(0)
+
+        @pl.when(step == 0)
+        def _():
+            first[...] = jnp.full(SHAPE, 2)
+            second[0] = lax.broadcasted_iota(jnp.int32, SHAPE, seed % 2)
+
+        values = [jnp.broadcast_to(part + step, SHAPE) for part in (data[:1], data[:, :1])]
+        for n in range(6):
+            ref = rng.choice(refs)
+            loaded = jnp.tile(ref[...].reshape(SHAPE) if n % 2 else first[...], (1, 1))
+            values.append(rng.choice(ON_PAIRS)(loaded, rng.choice(values)) + first[3:4])
+            ref[...] = rng.choice(values).reshape(ref.shape)
+            out[n] = values[-1] + second[0]
+
+    scratch = [pltpu.VMEM(shape, jnp.int32) for shape in (SHAPE, (1, *SHAPE))]
+    block = pl.BlockSpec((None, 6, *SHAPE), lambda i: (i, 0, 0, 0))
+    out_shape = shaped(3, 6, *SHAPE, dtype=jnp.int32)
+    fn = pl.pallas_call(kernel, out_shape, grid=(3,), out_specs=block, scratch_shapes=scratch)
+    fast, plain = fast_and_plain(fn, counting(*SHAPE) % 7)
+    same_bits(fast.raise_on_error().outputs, plain.outputs)
+
+
 def _or_number(words, number):
     floats = lax.bitcast_convert_type(words << 16, jnp.float32)
     return lax.bitcast_convert_type(jnp.where(words % 3 == 0, floats, number), jnp.uint32)

@@ -11,6 +11,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
 from pallas_lab.primitives import fusion
+from tests.building import applied, normal
 
 FLOATS = [0.0, -0.0, 1, -1, 0.3, -2.5, 7.5, 255.9, -129, 40, 3e9, -3e9, 1e30, np.inf, -np.inf]
 INTEGERS = [0, 1, -1, 2, -3, 7, 8, 15, 16, 31, 32, 33, 127, -128, 2**31 - 1, -(2**31)]
@@ -76,3 +77,15 @@ def test_bitcasts_and_rolls(monkeypatch):
         return casts, lax.bitcast_convert_type(a, np.uint32), pltpu.roll(a, a[0, 0, 1] & 63, 2)
 
     compare(monkeypatch, fn, np.random.default_rng(0).integers(2**31, size=(2, 8, 16), dtype="i4"))
+
+
+@pytest.mark.parametrize("shape", [(64, 128), (4, 16, 256)])
+@pytest.mark.parametrize("reduce", [jnp.max, jnp.min, jnp.sum])
+def test_reducing_many_short_rows(reduce, shape):
+    x = np.round(8 * normal(*shape))
+    rows = x.reshape(-1, shape[-1])
+    rows[1, 77], rows[2, -1], rows[3, 0], rows[4] = np.nan, np.inf, -np.inf, -np.inf
+    rows[5, :3] = np.inf, np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        expected = getattr(np, reduce.__name__)(x, -1)
+    np.testing.assert_array_equal(applied(lambda x: reduce(x, -1), expected, x), expected)

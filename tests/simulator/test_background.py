@@ -1,5 +1,6 @@
 """Blocks that other threads compute, which must never show."""
 
+import random
 import threading
 
 import jax
@@ -12,6 +13,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 import pallas_lab as lab
 from pallas_lab.primitives import fusion, overlapping
+from pallas_lab.record.events import Store
 from pallas_lab.simulator import background
 from tests.building import fast_and_plain, kinds, normal, ring, shaped, sharded
 
@@ -102,6 +104,46 @@ def test_a_matmul(kernel, rows, topology):
     fn, x, y = matmul(kernel, rows, ("parallel", "parallel", "arbitrary"))
     run = agreeing(fn, x, y, topology=topology)
     np.testing.assert_array_equal(run.raise_on_error().outputs, x @ y)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_stores_and_loads_in_any_order(seed):
+    def kernel(x, y, out, total):
+        rng, refs = random.Random(seed), [out, total]
+        total[...] = jnp.ones_like(total)
+        out[...] = x[...] @ y[...]
+        values = [x[...]]
+        for _ in range(8):
+            ref, value = rng.choice(refs), rng.choice(values)
+            ref[...] = rng.choice([value, value + 1, ref[...] - value])
+            ref = rng.choice(refs)
+            values.append(ref[...] if rng.random() < 0.7 else value + ref[2:3])
+        out[...] += total[...] + values[-1]
+
+    assert agreeing(*matmul(kernel)).ok
+
+
+def storing_twice(x, y, out, total):
+    total[...] = x[...] @ y[...]
+    total[...] *= 2
+    out[...] = total[...] + 1
+
+
+def test_a_step_is_one_task_however_often_it_stores(tasks):
+    lab.simulate(*matmul(storing_twice)).raise_on_error()
+    assert len(tasks) == 4 * 2 * 3
+
+
+def test_the_debugger_sees_each_store():
+    fn, x, y = matmul(storing_twice)
+    run, product = lab.simulate(fn, x, y), x[:8, :128] @ y[:128, :128]
+    events = run._inspector.record.cores[0].events
+    stamps = [(0, n) for n, event in enumerate(events) if isinstance(event, Store)][:3]
+    stored = run._inspector.event_values(stamps)
+    expected = [product, 2 * product, 2 * product + 1]
+    np.testing.assert_array_equal([stored[stamp] for stamp in stamps], expected)
+    held = [value.array for value in run.values("total", step=(0, 0, 0))]
+    np.testing.assert_array_equal(held, expected[:2])
 
 
 def test_on_several_chips():

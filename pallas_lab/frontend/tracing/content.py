@@ -48,7 +48,7 @@ class Content:
 
     key: Hashable
     arrays: Sequence[Any]
-    digests: tuple[bytes, ...]
+    digests: tuple[Hashable, ...]
 
     def is_intact(self) -> bool:
         return tuple(map(_digest, self.arrays)) == self.digests
@@ -59,10 +59,11 @@ def settings() -> Hashable:
     return str(list(jax.config.values.values()))
 
 
-def _digest(array: Any) -> bytes:
+def _digest(array: Any) -> Hashable:
     data = np.asarray(array)
-    described = f"{data.dtype.name}{data.shape}".encode()
-    return described + hashlib.sha1(data.tobytes(), usedforsecurity=False).digest()
+    raw = data.tobytes()
+    summary = hashlib.sha1(raw, usedforsecurity=False).digest() if data.shape else raw
+    return data.dtype, data.shape, summary
 
 
 def _instruction(code: CodeType, offset: int) -> int:

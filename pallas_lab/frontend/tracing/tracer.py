@@ -209,7 +209,7 @@ def _topology_for(given: Topology | str | None, mesh: Mesh | AbstractMesh | None
 
 def _widest_mesh(known: Any, closed_jaxpr: Any) -> Mesh | AbstractMesh | None:
     meshes = [known] if known is not None else []
-    for equation in equations(closed_jaxpr.jaxpr):
+    for equation in equations(closed_jaxpr.jaxpr, in_kernels=False):
         if equation.primitive.name == "shard_map":
             meshes.append(equation.params["mesh"])
         for stated in filter(None, map(equation.params.get, _PLACEMENTS)):
