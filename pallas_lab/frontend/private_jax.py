@@ -45,6 +45,7 @@ try:
     from jax._src.pallas.mosaic import primitives as tpu_primitives
     from jax._src.state import primitives as state_primitives
     from jax._src.state import types as state_types
+    from jax._src.state import utils as state_utils
     from jax.experimental.pallas import tpu_sc
 except ImportError as error:
     raise unsupported_jax(str(error)) from error
@@ -88,6 +89,7 @@ NAMES = {
     "user_context",
     "state_primitives": "get_p swap_p",
     "state_types": "AbstractLinVal AbstractRef TransformedRef",
+    "state_utils": "eval_bitcast_shape",
     "tpu_info": "TpuInfo get_tpu_info",  # Suites mock the public one.
     "tpu_primitives": "dma_start_p",
     "xla_bridge": "backends_are_initialized default_backend",
@@ -146,6 +148,7 @@ PATCH_POINTS: dict[str, list[Point]] = {
     # While tracing.
     "use of a ref": [Point(primitive, "bind") for primitive in _USE_REFS],
     "jit trace": [Point(pjit, "_infer_params")],
+    "bitcast shape": [Point(state_utils, "eval_bitcast_shape")],
     "nested jit": [Point(partial_eval.custom_staging_rules, pjit.jit_p)],
     # While lowering for a TPU.
     "mosaic lowering cache": [

@@ -105,6 +105,8 @@ def _repeating(op: Op, operands: list[str], hold: Callable[[Any], str]) -> str:
         source = f"np.arange({result.shape[axes[0]]}).astype({hold(result.dtype)})"
     else:
         axes, (source,) = op.params["broadcast_dimensions"], operands
+    if len(axes) == len(result.shape) > 0:
+        return source
     index = "".join(":, " if axis in axes else "None, " for axis in range(len(result.shape)))
     return f"{source}[{index or '()'}]"
 

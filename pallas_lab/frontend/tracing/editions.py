@@ -1,6 +1,7 @@
 """Makes JAX trace the author's functions again, while it keeps its traces of `jax.numpy`."""
 
 import contextlib
+import functools
 import itertools
 import os
 import types
@@ -46,6 +47,19 @@ def _trace(
         return trace(function, info, args, options)
     with _edition(flags):
         return trace(function, info, args, options)
+
+
+@_patches.wraps("bitcast shape")
+def _bitcast_shape(flags: Hashable, evaluate: Callable[..., Any], aval: Any, dtype: Any) -> Any:
+    """JAX traces a function for it on every use of a bitcast ref."""
+    if not all(type(size) is int for size in aval.shape):
+        return evaluate(aval, dtype)
+    return _remembered(evaluate, aval, dtype, flags)
+
+
+@functools.lru_cache(maxsize=256)
+def _remembered(evaluate: Callable[..., Any], aval: Any, dtype: Any, _: Hashable) -> Any:
+    return evaluate(aval, dtype)
 
 
 @contextlib.contextmanager
