@@ -1,10 +1,11 @@
 """`uninitialized-read`: the program's result changes with the garbage in unwritten memory."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from pallas_lab.checks import nan_trail, wording
-from pallas_lab.checks.evidence import Evidence, Outcome
+from pallas_lab.checks.evidence import Evidence, Outcome, Rerun
 from pallas_lab.program.ir import is_integral
 from pallas_lab.record import regions
 from pallas_lab.record.run_record import Record, Touch
@@ -14,6 +15,7 @@ from pallas_lab.text import slice_text
 _MOST_SUSPECTS = 8
 _MOST_LINES = 4
 Suspects = list[list[Touch]]
+Garbage = dict[int, str]  # Its kind, by the number of a variable.
 
 
 def _is_tiled(record: Record, touch: Touch) -> bool:
@@ -21,13 +23,31 @@ def _is_tiled(record: Record, touch: Touch) -> bool:
     return call is None or all(o.ref is not touch.var for o in call.params["kernel"].operands)
 
 
+def _is_masked_out(record: Record, touch: Touch) -> bool:
+    return record.sites[touch.site].name == "vector_load" and not touch.var.space
+
+
+def _explanation(record: Record, touch: Touch) -> str:
+    if touch.is_inferred:
+        return "Nothing documents what such a lane holds. JAX's tests never rely on it."
+    if _is_masked_out(record, touch):
+        return "Such a lane holds garbage."
+    return "The result changes with what that memory held before."
+
+
 def _describe(record: Record, touch: Touch, steers: bool) -> tuple[str, str, str]:
     """The headline, the line's note and the hint."""
+    effect = "decides an index, a branch or a count" if steers else "reaches an output"
+    if _is_masked_out(record, touch):
+        headline = f"a lane that a load masks out{wording.on(record, touch.at.core)} {effect}"
+        return headline, "loaded here", "Replace those lanes with jnp.where(mask, loaded, 0)."
     part = (touch.var.name or "an empty array") + slice_text(
         regions.bounds(touch.region), touch.var.shape
     )
-    part += wording.on(record, touch.at.core)
-    effect = "decides an index, a branch or a count" if steers else "reaches an output"
+    if touch.how != "output" or touch.var.space in ("vmem", "smem"):
+        part += wording.on(record, touch.at.core)
+    elif len(record.mesh.devices) > 1:  # The array is the device's, whichever core was to write it.
+        part += f" on {record.cores[touch.at.core].device_name}"
     if touch.how == "output":
         if touch.var.space in ("vmem", "smem"):
             return (
@@ -64,9 +84,10 @@ def _finding(record: Record, lines: Suspects, steers: bool) -> Finding:
     first = lines[0][0]
     headline, _, hint = _describe(record, first, steers)
     names = wording.devices(record, (touch.at.core for line in lines for touch in line))
-    text = wording.message(headline, "The result changes with what that memory held before.", names)
+    text = wording.message(headline, _explanation(record, first), names)
     details = wording.moments(first.at) | {"steers": steers}
-    return Finding("uninitialized-read", text, hint, "error", names, tuple(places), details)
+    finding = Finding("uninitialized-read", text, hint, "error", names, tuple(places), details)
+    return dataclasses.replace(finding, severity="warning") if first.is_inferred else finding
 
 
 def find(evidence: Evidence) -> list[Finding]:
@@ -81,23 +102,40 @@ def find(evidence: Evidence) -> list[Finding]:
     if not evidence.plain and nan_trail.is_harmless(evidence.program, record, touches):
         return []
     touches.sort(key=lambda touch: (touch.how != "read", touch.at))
-    expected, fixed = Outcome.of(record), {var.number: "nan" for var in raced}
+    fixed = {var.number: "nan" for var in raced}
+    certain = [touch for touch in touches if not touch.is_inferred]
+    inferred = [touch for touch in touches if touch.is_inferred]
+    # Garbage that gives only a warning must not hide any that gives an error.
+    harmless = {touch.var.number: "zero" for touch in inferred}
+    errors = _search(record, rerun, certain, fixed, harmless)
+    return errors or _search(record, rerun, inferred, fixed, {})
 
-    def outcome(**changes: Any) -> Outcome:
+
+def _search(
+    record: Record, rerun: Rerun, touches: list[Touch], fixed: Garbage, set_aside: Garbage
+) -> list[Finding]:
+    """The garbage in `fixed` stays as it was, and that in `set_aside` is replaced in every run."""
+
+    def outcome(garbage_in: Garbage, **changes: Any) -> Outcome:
+        changes["garbage_in"] = set_aside | garbage_in
         return Outcome.of(rerun(replicas=record.replicas, **changes))
 
+    if not touches:
+        return []
+    expected = outcome({}) if set_aside else Outcome.of(record)
     flags = ["zero"] if any(is_integral(touch.var.dtype) for touch in touches) else []
     for other in ("high", "low", *flags):
-        if (changed := outcome(garbage=other, garbage_in=fixed)) != expected:
+        if (changed := outcome(fixed, garbage=other)) != expected:
             break
     else:
         return []
 
     def buffer_matters(group: list[Touch]) -> bool:
-        return outcome(garbage_in={group[0].var.number: other}) != expected
+        return outcome({group[0].var.number: other}) != expected
 
     def line_matters(line: list[Touch]) -> bool:
-        return outcome(garbage_at=({touch.site for touch in line}, line[0].var, other)) != expected
+        sites = {touch.site for touch in line}
+        return outcome({}, garbage_at=(sites, line[0].var, other)) != expected
 
     findings = []
     for group in _guilty(wording.grouped(touches, lambda touch: touch.var.number), buffer_matters):

@@ -42,7 +42,8 @@ def _bytes(arrays: Any) -> list[bytes]:
 
 
 def _is_garbage(finding: Finding) -> bool:
-    return finding.kind == "uninitialized-read"
+    """Whether it says that garbage changes the result, as a run with other garbage showed."""
+    return finding.kind == "uninitialized-read" and "steers" in finding.details
 
 
 def _failure(errors: list[Finding], run: Run) -> KernelError:
@@ -102,8 +103,9 @@ class _Session:
 
     def after_program(self, outputs: Any, repeat: Callable[[], Any] | None) -> None:
         """Garbage that leaves a kernel is a fault only if it leaves the jitted function too."""
-        errors = [f for run in self._unjudged for f in run.findings if f.severity == "error"]
-        suspect = errors and all(map(_is_garbage, errors)) and not self._crashes
+        findings = [finding for run in self._unjudged for finding in run.findings]
+        is_sound = all(_is_garbage(f) or f.severity != "error" for f in findings)
+        suspect = any(map(_is_garbage, findings)) and is_sound and not self._crashes
         if suspect and repeat and not self._changes(outputs, repeat):
             for run in self._unjudged:
                 run.findings = [finding for finding in run.findings if not _is_garbage(finding)]

@@ -37,7 +37,7 @@ def _lanes(
 def vector_load(
     core: Core, site: int, buffer: Buffer, steps: Steps, how: str, result: Var, *picks: np.ndarray
 ) -> np.ndarray | None:
-    """Lanes that are masked out hold garbage."""
+    """Lanes that are masked out hold garbage. Mosaic says so, except of an indexed load."""
     world, (steps, mask) = core.world, _lanes(how, steps, picks)
     loaded = None
     if mask is None or mask.any():
@@ -48,9 +48,8 @@ def vector_load(
     if mask is None or mask.all() or buffer.data is None:
         return None if loaded is None else loaded.reshape(result.shape)
     if world.is_new((core.number, site, result)):
-        world.record.touches.append(
-            Touch(core.now, site, result, regions.whole(result.shape), "read")
-        )
+        whole = regions.whole(result.shape)
+        world.record.touches.append(Touch(core.now, site, result, whole, "read", how == "indexed"))
     lanes = world.memory.garbage_for(result, core.number)
     if loaded is not None:
         lanes[mask] = loaded.reshape(-1, *lanes.shape[mask.ndim :])
@@ -126,7 +125,6 @@ def _place(code: Emitter, op: Op) -> tuple[str, int, str, str, str]:
 @rule("vector_load")
 def _vector_load(code: Emitter, op: Op) -> None:
     (result,), picks = op.outputs, code.arrays(op.inputs)
-    result.name = result.name or "a masked vector"
     call = code.call(vector_load, *_place(code, op), code.hold(result), *picks)
     code.line(f"{code.target(result)} = {call}")
 

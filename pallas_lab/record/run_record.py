@@ -83,13 +83,18 @@ class Blocked:
 
 @dataclasses.dataclass(frozen=True)
 class Touch:
-    """A use of unwritten memory."""
+    """A use of unwritten memory, or of the lanes that a masked load leaves out.
+
+    Attributes:
+      is_inferred: No source says that this is garbage on a chip, or what else it is.
+    """
 
     at: Moment
     site: int
     var: Var
     region: Region
     how: Literal["read", "copy", "output"]
+    is_inferred: bool = False
 
 
 class Move(NamedTuple):

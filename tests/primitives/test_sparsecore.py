@@ -21,7 +21,7 @@ MASK = np.array([1, 1, 0, 1, 1, 1, 0, 1], bool)
 VECTOR = pltpu.VMEM((8,), np.int32)
 
 
-def on_subcores(kernel, out, *args, scratch=(), count=1):
+def subcore_call(kernel, out, scratch=(), count=1):
     def fn(*args):
         mesh = plsc.VectorSubcoreMesh(
             core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=count
@@ -30,7 +30,11 @@ def on_subcores(kernel, out, *args, scratch=(), count=1):
             kernel, out, mesh=mesh, scratch_types=list(scratch), compiler_params=OPTIONS
         )(*args)
 
-    return lab.simulate(fn, *args, topology="v6e:1x1")
+    return fn
+
+
+def on_subcores(kernel, out, *args, scratch=(), count=1):
+    return lab.simulate(subcore_call(kernel, out, scratch, count), *args, topology="v6e:1x1")
 
 
 def verdict(run):
@@ -93,6 +97,69 @@ def test_an_operation(name):
 
     run = on_subcores(kernel, X, X, MASK.astype(np.int32), scratch=[VECTOR, VECTOR])
     np.testing.assert_array_equal(run.raise_on_error().outputs, expected)
+
+
+MASKED_LOADS = {
+    "warning": lambda ref, mask: plsc.load_gather(ref, [jnp.arange(8)], mask=mask),
+    "error": lambda ref, mask: plsc.load_expanded(ref.at[...], mask=mask),
+}
+
+
+def keeping_masked_lanes(load, dtype, adds_unwritten=False):
+    def kernel(x_hbm, out, x, unwritten):
+        pltpu.sync_copy(x_hbm, x)
+        loaded = load(x, jnp.arange(8) < 6)
+        x[...] = loaded + jnp.where(jnp.arange(8) < 8 - adds_unwritten, 0, unwritten[...])
+        pltpu.sync_copy(x, out)
+
+    return kernel, X.astype(dtype), X.astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+@pytest.mark.parametrize("severity", MASKED_LOADS)
+def test_masked_lanes_that_reach_an_output(severity, dtype):
+    case = keeping_masked_lanes(MASKED_LOADS[severity], dtype)
+    run = on_subcores(*case, scratch=[pltpu.VMEM((8,), dtype)] * 2)
+    assert verdict(run) == [("uninitialized-read", severity)]
+    assert run.findings[0].message.startswith("a lane that a load masks out")
+    assert "plsc.load_" in run.findings[0].locations[0].source
+    np.testing.assert_array_equal(run.outputs[:6], X[:6])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_a_gathers_masked_lanes_hide_no_unwritten_memory(dtype):
+    case = keeping_masked_lanes(MASKED_LOADS["warning"], dtype, adds_unwritten=True)
+    run = on_subcores(*case, scratch=[pltpu.VMEM((8,), dtype)] * 2)
+    assert verdict(run) == [("uninitialized-read", "error")]
+    assert run.findings[0].message.startswith("unwritten ")
+
+
+@pytest.mark.parametrize(("kept", "expected"), [(6, []), (7, [("uninitialized-read", "warning")])])
+def test_masked_lanes_that_the_jitted_function_drops(kept, expected):
+    kernel, out, x = keeping_masked_lanes(MASKED_LOADS["warning"], np.int32)
+    with lab.simulating("v6e:1x1") as runs:
+        jax.jit(lambda x: subcore_call(kernel, out, [VECTOR] * 2)(x)[:kept])(x)
+    assert verdict(runs[0]) == expected
+
+
+def test_an_unwritten_output_is_blamed_on_no_core():
+    def kernel(out, row):
+        row[...] = jnp.zeros(8, np.int32)
+        pltpu.sync_copy(row, out.at[lax.axis_index("sub")])
+
+    run = on_subcores(kernel, shaped(4, 8, dtype=np.int32), scratch=[VECTOR], count=2)
+    assert run.findings[0].message.startswith("out[2:4] is never written")
+
+
+def test_a_pipelines_whole_block_is_named_for_its_array():
+    def half(block):
+        block[:8] = jnp.zeros(8, np.int32)
+
+    def kernel(out):
+        pltpu.emit_pipeline(half, grid=(1,), out_specs=pl.BlockSpec())(out)
+
+    run = on_subcores(kernel, shaped(16, dtype=np.int32))
+    assert run.findings[0].message.startswith("out block[8:16] ")
 
 
 @pytest.mark.parametrize(("equal", "severity"), [(True, "warning"), (False, "error")])

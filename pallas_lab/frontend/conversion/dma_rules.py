@@ -73,6 +73,9 @@ def _start(equation: Any, device_id: Any, at: Converter, refs: list[Any]) -> Non
         array, slots = (source, target) if role == "fetch" else (target, source)
         slots.base.name = f"{array.base.name} block"
         (views.get("received") or views["sent"]).base.name = f"{array.base.name} {role}"
+    for slots, array in ((source, target), (target, source)):
+        if slots.base.name.endswith(".window_ref"):  # A block that it copies with no pipelining.
+            slots.base.name = f"{array.base.name} block"
     if name == "dma_start" and (streams := _streams(at, source, target, device_id)):
         views["received"], params["is_push"] = streams, True
     at.add(name, inputs, [], views=views, params=params)
