@@ -78,6 +78,28 @@ def speed() -> bool:
     return ratio <= 30
 
 
+def held_out_error() -> float:
+    """JAX's SparseCore guide gives 4.05 ms of wall time, with both cores gathering every row."""
+    rows, width, at_once, topology = 1 << 22, 128, 128, lab.Topology("tpu7x:1x1x1")
+
+    def kernel(table: Any, ids: Any, out: Any) -> None:
+        pltpu.emit_pipeline(
+            lambda own, block: pltpu.sync_copy(table.at[own.at[0]], block),
+            grid=(rows // at_once,),
+            in_specs=[pl.BlockSpec((1, at_once), lambda n: (0, n))],
+            out_specs=[pl.BlockSpec((at_once, width), lambda n: (n, 0))],
+            core_axis_name="subcore",
+            dimension_semantics=(pltpu.PARALLEL,),
+        )(ids, out)
+
+    mesh = plsc.VectorSubcoreMesh(core_axis_name="core", subcore_axis_name="subcore")
+    table, out = (jax.ShapeDtypeStruct((count, width), np.int32) for count in (4096, rows))
+    ids = np.random.default_rng(0).integers(4096, size=(1, rows), dtype=np.int32)
+    fn = pl.kernel(kernel, out_type=out, mesh=mesh)
+    run = lab.estimate(fn, table, ids, topology=topology, compiler=False)
+    return run.raise_on_error().estimated_seconds / 4.05e-3 - 1
+
+
 def estimates() -> bool:
     folder = download("tokamax==0.0.13", "--no-deps") / "tokamax/_src/ops/ragged_gather"
     is_met = True
@@ -96,6 +118,7 @@ def estimates() -> bool:
         error = run.raise_on_error().estimated_seconds * 1e6 / measured_us - 1
         is_met &= bool(version) or abs(error) <= 0.25
         print(f"gather{version} of {rows:,} {dtype} rows, matmul {side}: {error:+.0%}", flush=True)
+    print(f"JAX's guide's gather, on tpu7x: {held_out_error():+.0%}")
     return is_met
 
 

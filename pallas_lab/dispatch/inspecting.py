@@ -57,7 +57,8 @@ class Inspector:
         self.replay, self.record = replay, record
 
     def event_values(self, stamps: Iterable[Stamp]) -> dict[Stamp, np.ndarray]:
-        return capture(self.replay, stamps, is_late=self.replay.conditions.is_late)
+        run = functools.partial(self.replay, watched=True)
+        return capture(run, stamps, is_late=self.replay.conditions.is_late)
 
     @functools.cached_property
     def code(self) -> SteppedCode:

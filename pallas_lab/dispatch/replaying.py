@@ -44,11 +44,14 @@ class Replay:
         self._has_run = False
         self.traced = dataclasses.replace(traced, args=())
 
-    def __call__(self, **changes: Any) -> Record:
-        """Runs it with these changes to the conditions, in code that can meet them."""
+    def __call__(self, *, watched: bool = False, **changes: Any) -> Record:
+        """Runs it with these changes to the conditions, in code that can meet them.
+
+        `watched` is for a listener that reads what loads and stores use.
+        """
         conditions = dataclasses.replace(self.conditions, **changes)
         observed, pauses = conditions.observer is not None, conditions.hold is not None
-        if not (observed or pauses or conditions.listener):
+        if not (observed or pauses or (watched and self.prepared.code.puts_off_stores)):
             return self.run(self.prepared.code, conditions)
         mode = dataclasses.replace(self.mode, observed=observed, pauses=pauses, watched=True)
         return self.run(prepare(self.traced, mode).code, conditions)

@@ -232,9 +232,7 @@ class Emitter(Variables):
         if expression is None:
             return False
         if not (scalars.is_literal(expression) or expression.isidentifier()):
-            if expression not in self.known:
-                self.known[expression] = self.temporary(expression)
-            expression = self.known[expression]
+            expression = self.once(expression)
         self._names[op.outputs[0]] = expression
         return True
 
@@ -243,7 +241,7 @@ class Emitter(Variables):
         if (overwritten := self._unstored.pop(ref, None)) is not None:
             self.unit.use_counts[overwritten] -= 1
         if self.puts_off_stores and value in self._promised:
-            self._unstored[ref] = value
+            self._unstored[ref], self.unit.puts_off_stores = value, True
         return ref in self._unstored
 
     def put_off_load(self, ref: Var, result: Var) -> bool:
@@ -267,7 +265,7 @@ class Emitter(Variables):
         follows = not self.later.isdisjoint(var for op in ops for var in op.inputs)
         for group in [ops] if follows else fusion.plan(ops, self.mode, self.repeats):
             if isinstance(group, Op):
-                self._guarded(self.with_numpy, group)
+                self._guarded(self._alone, group)
             else:
                 for inner in self._with_xla(group, everything):
                     del left[inner]
@@ -282,6 +280,10 @@ class Emitter(Variables):
 
     def replace_data(self, ref: Var, value: str) -> None:
         self.line(f"{self.name(ref)}.data = {value}.reshape({ref.shape})")
+
+    def _alone(self, op: Op) -> None:
+        if not self._scalar(op):
+            self.with_numpy(op)
 
     def _with_xla(self, ops: list[Op], everything: bool) -> set[Var]:
         """Gives the variables that stay inside the block."""

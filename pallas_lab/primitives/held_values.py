@@ -151,6 +151,10 @@ class Variables(Writer, abc.ABC):
         elif self._is_reused(op, expression):
             self._names[result] = self.known[expression]
             self._masks.add(result)
+        elif self.abridges and elements == 1:  # Unrolled code takes the same lanes again and again.
+            self._names[result] = self.once(
+                f"({expression}).item()" if result.is_index else expression
+            )
         else:
             self.assign(result, expression)
 
@@ -163,7 +167,7 @@ class Variables(Writer, abc.ABC):
             return False
         if expression not in self.known and self._shared_elements < _SHARED_ELEMENTS:
             self._shared_elements += math.prod(shape)
-            self.known[expression] = self.temporary(expression, "mask")
+            self.once(expression, "mask")
         return expression in self.known
 
     def _folded(self, what: tuple[Any, ...], operands: list[str], expression: str) -> str:

@@ -77,6 +77,12 @@ class Writer:
         self.line(f"{name} = {expression}")
         return name
 
+    def once(self, expression: str, stem: str = "t") -> str:
+        """A name for an expression whose operands do not change, which may have one already."""
+        if expression not in self.known:
+            self.known[expression] = self.temporary(expression, stem)
+        return self.known[expression]
+
     def compile(self, name: str, head: Sequence[str]) -> tuple[Callable[..., Any], str]:
         """The function and its source, which tracebacks show for as long as the function lives."""
         rows, origins, shown = list(head), {}, None
