@@ -6,7 +6,7 @@ import numpy as np
 
 from pallas_lab.primitives.addressing import Box, box_of, steps_of, window_of
 from pallas_lab.primitives.emitter import Emitter, rule
-from pallas_lab.program.ir import Op
+from pallas_lab.program.ir import CoreKind, Op, Var
 from pallas_lab.record.faults import StopError
 from pallas_lab.simulator.buffers import Buffer
 from pallas_lab.simulator.core import Core
@@ -83,6 +83,20 @@ def _load(code: Emitter, op: Op) -> None:
         code.assign(op.outputs[0], code.call(load_stray, "core", access.site, access.buffer, steps))
 
 
+def _lanes_taken(code: Emitter, vector: Var) -> tuple[int, int] | None:
+    """Their start and stop, if a subcore loads a vector only to pick some lanes out of it.
+
+    That is how it reads a scalar. Garbage in the others would cost three more runs to clear.
+    """
+    if code.core_kind is not CoreKind.VECTOR or len(vector.shape) != 1:
+        return None
+    users = code.unit.users[vector]
+    if len(users) != code.unit.use_counts[vector] or {user.name for user in users} != {"slice"}:
+        return None
+    start = min(user.params["start_indices"][0] for user in users)
+    return start, max(user.params["limit_indices"][0] for user in users)
+
+
 def _read(code: Emitter, op: Op, access: _Access) -> None:
     (result,), base = op.outputs, op.views["ref"].base
     site, buffer, box, place, is_recorded = access
@@ -90,7 +104,9 @@ def _read(code: Emitter, op: Op, access: _Access) -> None:
         code.line(f"{code.target(result)} = {buffer}")
         return
     if is_recorded:
-        code.line(code.call(Core.load, "core", site, buffer, access.region))
+        lanes = _lanes_taken(code, result) if box else None
+        used = [box.narrowed(*lanes).region] if box and lanes else []
+        code.line(code.call(Core.load, "core", site, buffer, access.region, *used))
     elif code.mode.arithmetic:
         code.line(code.call(Core.touch, "core", site, buffer, access.region, "'read'"))
     if not code.unit.wants(result) or code.put_off_load(base, result):

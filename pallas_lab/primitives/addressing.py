@@ -70,6 +70,14 @@ class Box:
             f"({''.join(f'{a}, {b}, ' for a, b in zip(self.starts, self._stops(), strict=True))})"
         )
 
+    def narrowed(self, start: int, stop: int) -> "Box":
+        """Of a vector, these lanes."""
+        starts = [
+            a if n is None else _plus(a, start)
+            for a, n in zip(self.starts, self.sizes, strict=True)
+        ]
+        return Box(starts, [n if n is None else stop - start for n in self.sizes], self.conditions)
+
     def _parts(self, shape: tuple[int, ...], form: str) -> list[str]:
         dims = zip(self.starts, self._stops(), self.sizes, strict=True)
         parts = [str(a) if n is None else form.format(a, b) for a, b, n in dims]

@@ -57,6 +57,7 @@ _INTEGER = {
     "shift_right_logical": "shifted_right({0}, {1}, 'u')",
     "shift_right_arithmetic": "shifted_right({0}, {1}, 'i')",
 }
+_OWN_SHIFTS = {"u": "shift_right_logical", "i": "shift_right_arithmetic"}
 _BOOLEAN = {
     **_BITWISE,
     **_COMPARISONS,
@@ -164,4 +165,6 @@ def template(op: Op) -> str | None:
         return None
     if source in (FLOAT32, BFLOAT16):
         return _of_floats(op, source)
+    if _OWN_SHIFTS.get(source.kind) == op.name:
+        return "{0} >> {1}"
     return {"i": _INTEGER, "u": _INTEGER, "b": _BOOLEAN}.get(source.kind, {}).get(op.name)

@@ -172,10 +172,10 @@ class Core:
             world.noted.add(key)
             world.record.touches.append(Touch(self.now, site, buffer.var, gap, how))
 
-    def load(self, site: int, buffer: Buffer, region: Region) -> None:
-        """Accounts for a load that is about to happen."""
+    def load(self, site: int, buffer: Buffer, region: Region, used: Region | None = None) -> None:
+        """Accounts for a load that is about to happen, of which only a part may be `used`."""
         if buffer.written is not None:
-            self.touch(site, buffer, region, "read")
+            self.touch(site, buffer, used or region, "read")
         self.record(Load(site, buffer.id, region))
 
     def store(self, site: int, buffer: Buffer, region: Region, is_whole: bool = True) -> None:

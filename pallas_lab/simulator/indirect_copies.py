@@ -22,17 +22,15 @@ class Rows:
         self._shape = (len(rows), *view.shape[1:])
         self.region = strided.region_of_rows(rows, view.buffer.var.shape)
 
-    def _pieces(self) -> np.ndarray:
+    def _data(self) -> np.ndarray:
         self.buffer.data = np.ascontiguousarray(self.buffer.data)
-        return self._strided.pieces(self.buffer.data)
+        return self.buffer.data
 
     def peek(self) -> np.ndarray:
-        return np.ascontiguousarray(self._pieces()[self._rows]).view(self._dtype)[..., 0]
+        return self._strided.read(self._data(), self._dtype, self._rows)
 
     def put(self, values: np.ndarray) -> None:
-        pieces = self._pieces()
-        words = np.ascontiguousarray(values).view(pieces.dtype)
-        pieces[self._rows] = words.reshape(*self._shape, pieces.shape[-1])
+        self._strided.write(self._data(), values, self._rows)
         self.buffer.cover(self.region)
 
     def add(self, values: np.ndarray) -> None:

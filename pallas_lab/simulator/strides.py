@@ -98,7 +98,7 @@ class Strided(NamedTuple):
             positions = np.add.outer(positions, np.arange(size) * step)
         return regions.of_runs(positions, length, shape)
 
-    def pieces(self, data: np.ndarray) -> np.ndarray:
+    def _pieces(self, data: np.ndarray) -> np.ndarray:
         sizes, steps = zip(*self.axes, self.word, strict=True)
         width = data.itemsize
         raw = data.reshape(-1).view(f"u{width}")
@@ -106,19 +106,21 @@ class Strided(NamedTuple):
             return np.empty(sizes, raw.dtype)
         return np.ndarray(sizes, raw.dtype, raw, self.offset * width, [n * width for n in steps])
 
-    def read(self, data: np.ndarray, dtype: Any) -> np.ndarray:
-        pieces = self.pieces(np.ascontiguousarray(data))
-        words = np.array(pieces[..., 0], f"u{dtype.itemsize}", order="C")
+    def read(self, data: np.ndarray, dtype: Any, rows: Any = ...) -> np.ndarray:
+        """`rows` picks indices along the first axis."""
+        pieces = self._pieces(np.ascontiguousarray(data))
+        words = np.array(pieces[..., 0][rows], f"u{dtype.itemsize}", order="C")
         for n in range(1, self.word[0]):  # NumPy is slow to copy along a short last axis.
-            words |= np.left_shift(pieces[..., n], 8 * n * data.itemsize, dtype=words.dtype)
+            words |= np.left_shift(pieces[..., n][rows], 8 * n * data.itemsize, dtype=words.dtype)
         return words.view(dtype)
 
-    def write(self, data: np.ndarray, words: np.ndarray) -> None:
+    def write(self, data: np.ndarray, words: np.ndarray, rows: Any = ...) -> None:
         whole = np.ascontiguousarray(data)
-        pieces = self.pieces(whole)
-        given = np.ascontiguousarray(words).view(pieces.dtype).reshape(pieces.shape)
+        pieces = self._pieces(whole)
+        shape = pieces.shape if rows is ... else (len(rows), *pieces.shape[1:])
+        given = np.ascontiguousarray(words).view(pieces.dtype).reshape(shape)
         for n in range(self.word[0]):
-            pieces[..., n] = given[..., n]
+            pieces[..., n][rows] = given[..., n]
         if not data.flags.c_contiguous:
             data[...] = whole
 

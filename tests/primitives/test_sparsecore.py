@@ -142,6 +142,29 @@ def test_masked_lanes_that_the_jitted_function_drops(kept, expected):
     assert verdict(runs[0]) == expected
 
 
+@pytest.mark.parametrize(
+    ("use", "is_garbage"),
+    [
+        (lambda v: v[2] + v[3], False),
+        (lambda v: v[1] + v[2], True),
+        (lambda v: v[3] + v[4], True),
+        (lambda v: v[2] + v.max(), True),
+        (lambda v: v[2] + lax.fori_loop(0, 2, lambda _, w: w + 1, v)[4], True),
+        (lambda v: v[2] + lax.cond(v[2] != 0, lambda: v, lambda: v)[4], True),
+    ],
+)
+def test_lanes_of_a_vector_that_is_partly_written(use, is_garbage):
+    def kernel(x_hbm, out, table, result):
+        row, first = lax.axis_index("sub") + 1, lax.axis_index("sub") + 8
+        pltpu.sync_copy(x_hbm.at[:2], table.at[row, 10:12])
+        result[...] = jnp.full(8, use(table[row, pl.ds(first, 8)]))
+        pltpu.sync_copy(result, out)
+
+    run = on_subcores(kernel, X, X, scratch=[pltpu.VMEM((2, 16), np.int32), VECTOR])
+    assert verdict(run) == [("uninitialized-read", "error")] * is_garbage
+    assert bool(run._inspector.record.touches) == is_garbage
+
+
 def test_an_unwritten_output_is_blamed_on_no_core():
     def kernel(out, row):
         row[...] = jnp.zeros(8, np.int32)
