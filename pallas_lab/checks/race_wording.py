@@ -6,7 +6,7 @@ from pallas_lab.checks import wording
 from pallas_lab.checks.race_search import Access, Race
 from pallas_lab.program.ir import CoreKind
 from pallas_lab.record import regions
-from pallas_lab.record.events import BY_DMA, WRITES, Copy, Use, Wait
+from pallas_lab.record.events import ATOMIC, BY_DMA, WRITES, Copy, Use, Wait
 from pallas_lab.record.run_record import Record
 
 _CREDIT_HINT = (
@@ -94,6 +94,18 @@ def _on_one_core(record: Record, race: Race, dma: Access, what: str) -> Diagnosi
     return Diagnosis(what, "Nothing waits for the DMA in between.", f"{hint}.")
 
 
+def _subcore_hint(record: Record, race: Race) -> str:
+    first, second, _ = race
+    if second.writes and ATOMIC.isdisjoint([first.use, second.use]):
+        return "Give each subcore its own part, or add atomically with add=True."
+    if record.cores[first.core].place.group == record.cores[second.core].place.group:
+        return _BARRIER_HINT
+    return (
+        "Await the copies, then signal a semaphore that the other waits on. subcore_barrier() "
+        "does not reach another SparseCore."
+    )
+
+
 def diagnose(record: Record, race: Race) -> Diagnosis:
     first, second, _ = race
     if Use.FREE in (first.use, second.use):
@@ -123,12 +135,10 @@ def diagnose(record: Record, race: Race) -> Diagnosis:
     writer, reader = (wording.core_name(record, access.core) for access in (first, second))
     logs = [record.cores[access.core] for access in (first, second)]
     if all(log.place.kind is CoreKind.VECTOR for log in logs) and logs[0].device == logs[1].device:
-        why = f"Nothing orders {writer} and {reader}."
-        if second.writes:
-            return Diagnosis(
-                what, why, "Give each subcore its own part, or add atomically with add=True."
-            )
-        return Diagnosis("may be read while it is being written", why, _BARRIER_HINT)
+        what = what if second.writes else "may be read while it is being written"
+        return Diagnosis(
+            what, f"Nothing orders {writer} and {reader}.", _subcore_hint(record, race)
+        )
     if not second.writes and not _held_data(record, race):
         hint = "Read it only after wait_recv(), or after a barrier that follows the write."
         why = f"Nothing makes {reader} wait for {writer}'s write."

@@ -21,10 +21,10 @@ MASK = np.array([1, 1, 0, 1, 1, 1, 0, 1], bool)
 VECTOR = pltpu.VMEM((8,), np.int32)
 
 
-def subcore_call(kernel, out, scratch=(), count=1):
+def subcore_call(kernel, out, scratch=(), count=1, cores=1):
     def fn(*args):
         mesh = plsc.VectorSubcoreMesh(
-            core_axis_name="core", subcore_axis_name="sub", num_cores=1, num_subcores=count
+            core_axis_name="core", subcore_axis_name="sub", num_cores=cores, num_subcores=count
         )
         return pl.kernel(
             kernel, out, mesh=mesh, scratch_types=list(scratch), compiler_params=OPTIONS
@@ -163,6 +163,30 @@ def test_lanes_of_a_vector_that_is_partly_written(use, is_garbage):
     run = on_subcores(kernel, X, X, scratch=[pltpu.VMEM((2, 16), np.int32), VECTOR])
     assert verdict(run) == [("uninitialized-read", "error")] * is_garbage
     assert bool(run._inspector.record.touches) == is_garbage
+
+
+@pytest.mark.parametrize(
+    ("cores", "count", "words"), [(1, 2, "put plsc.subcore_barrier"), (2, 1, "signal a semaphore")]
+)
+def test_a_barrier_is_suggested_only_within_a_sparsecore(cores, count, words):
+    def kernel(x, out, row):
+        me = lax.axis_index(("core", "sub"))
+        pltpu.sync_copy(x, out.at[me])
+        pltpu.sync_copy(out.at[1 - me], row)
+
+    fn = subcore_call(kernel, shaped(2, 8, dtype=np.int32), [VECTOR], count, cores)
+    assert words in lab.simulate(fn, X, topology="v6e:1x1").findings[0].hint
+
+
+def test_a_counter_that_is_zeroed_while_others_add_needs_a_barrier():
+    def kernel(x, out, counter):
+        counter[0] = 0
+        plsc.fetch_and_add(counter.at[0], 1, subcore_id=0)
+        pltpu.sync_copy(x, out.at[lax.axis_index("sub")])
+
+    scratch = [pltpu.SMEM((1,), np.int32)]
+    run = on_subcores(kernel, shaped(2, 8, dtype=np.int32), X, scratch=scratch, count=2)
+    assert verdict(run) == [("race", "error")] and "subcore_barrier" in run.findings[0].hint
 
 
 def test_an_unwritten_output_is_blamed_on_no_core():
