@@ -44,12 +44,13 @@ def _describe(record: Record, touch: Touch, steers: bool) -> tuple[str, str, str
     part = (touch.var.name or "an empty array") + slice_text(
         regions.bounds(touch.region), touch.var.shape
     )
-    if touch.how != "output" or touch.var.space in ("vmem", "smem"):
+    is_block = touch.var.space in ("vmem", "smem")
+    if touch.how != "output" or is_block:
         part += wording.on(record, touch.at.core)
     elif len(record.mesh.devices) > 1:  # The array is the device's, whichever core was to write it.
         part += f" on {record.cores[touch.at.core].device_name}"
     if touch.how == "output":
-        if touch.var.space in ("vmem", "smem"):
+        if is_block:
             return (
                 f"{part} is written back, but the kernel never wrote it",
                 "its block",

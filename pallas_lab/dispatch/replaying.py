@@ -51,7 +51,7 @@ class Replay:
         """
         conditions = dataclasses.replace(self.conditions, **changes)
         observed, pauses = conditions.observer is not None, conditions.hold is not None
-        if not (observed or pauses or (watched and self.prepared.code.puts_off_stores)):
+        if not (observed or pauses or watched):
             return self.run(self.prepared.code, conditions)
         mode = dataclasses.replace(self.mode, observed=observed, pauses=pauses, watched=True)
         return self.run(prepare(self.traced, mode).code, conditions)

@@ -241,7 +241,7 @@ class Emitter(Variables):
         if (overwritten := self._unstored.pop(ref, None)) is not None:
             self.unit.use_counts[overwritten] -= 1
         if self.puts_off_stores and value in self._promised:
-            self._unstored[ref], self.unit.puts_off_stores = value, True
+            self._unstored[ref] = value
         return ref in self._unstored
 
     def put_off_load(self, ref: Var, result: Var) -> bool:

@@ -23,7 +23,4 @@ def generate(program: Program, mode: Mode, emitter: type[Emitter] = Emitter) -> 
     layouts = [program.mesh, *(op.params["layout"] for op in unit.ops if op.name == "shard_map")]
     devices = tuple(dict.fromkeys(device for layout in layouts for device in layout.devices))
     source = "\n\n".join(unit.sources)
-    tables = unit.sites, unit.branches
-    return ProgramCode(
-        program, mode, main, *tables, devices, unit.wants, source, unit.puts_off_stores
-    )
+    return ProgramCode(program, mode, main, unit.sites, unit.branches, devices, unit.wants, source)

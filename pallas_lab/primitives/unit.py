@@ -27,7 +27,6 @@ class Unit:
         self.branches: list[Branch] = []
         self.sources: list[str] = []
         self.folded: dict[Hashable, tuple[Any, list[Any]]] = {}
-        self.puts_off_stores = False
         self.segments = itertools.count()
         self.ops = list(program.main.walk())
         self.use_counts: collections.Counter[Var] = collections.Counter(program.main.outputs)

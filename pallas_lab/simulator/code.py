@@ -60,7 +60,6 @@ class ProgramCode:
       devices: Those of the topology that it uses.
       wants: Whether a variable's values are computed.
       source: The text of all its functions.
-      puts_off_stores: A buffer may get its values only after the event of their store.
     """
 
     program: Program
@@ -71,7 +70,6 @@ class ProgramCode:
     devices: tuple[int, ...]
     wants: Callable[[Var], bool]
     source: str
-    puts_off_stores: bool
 
 
 def as_fault(error: Exception) -> Fault:

@@ -48,6 +48,20 @@ def _streams(at: Converter, source: View, target: View, device_id: Any) -> View 
     return View(at.kernel.streams) if is_push else None
 
 
+def _name_block(role: str, views: dict[str, View]) -> None:
+    """`emit_pipeline` does not keep the body's argument names, so use the array's.
+
+    The copy of a block that it does not pipeline has no role, but the block has JAX's own name.
+    """
+    array, block = views["source"].base, views["target"].base
+    if role != "fetch" and not block.name.endswith(".window_ref"):
+        array, block = block, array
+    if role or block.name.endswith(".window_ref"):
+        block.name = f"{array.name} block"
+    if role:
+        (views.get("received") or views["sent"]).base.name = f"{array.name} {role}"
+
+
 def _start(equation: Any, device_id: Any, at: Converter, refs: list[Any]) -> None:
     inputs, params = _peer(at, device_id, equation.params["device_id_type"])
     role = sources.pipeline_stage(equation)
@@ -69,13 +83,7 @@ def _start(equation: Any, device_id: Any, at: Converter, refs: list[Any]) -> Non
         elif ref is not None:
             views[key] = view_of(at, ref)
     source, target = views["source"], views["target"]
-    if role:  # `emit_pipeline` does not keep the body's argument names, so use the array's.
-        array, slots = (source, target) if role == "fetch" else (target, source)
-        slots.base.name = f"{array.base.name} block"
-        (views.get("received") or views["sent"]).base.name = f"{array.base.name} {role}"
-    for slots, array in ((source, target), (target, source)):
-        if slots.base.name.endswith(".window_ref"):  # A block that it copies with no pipelining.
-            slots.base.name = f"{array.base.name} block"
+    _name_block(role, views)
     if name == "dma_start" and (streams := _streams(at, source, target, device_id)):
         views["received"], params["is_push"] = streams, True
     at.add(name, inputs, [], views=views, params=params)
