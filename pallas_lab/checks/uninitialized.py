@@ -39,7 +39,7 @@ def _describe(record: Record, touch: Touch, steers: bool) -> tuple[str, str, str
     """The headline, the line's note and the hint."""
     effect = "decides an index, a branch or a count" if steers else "reaches an output"
     if _is_masked_out(record, touch):
-        headline = f"a lane that a load masks out{wording.on(record, touch.at.core)} {effect}"
+        headline = f"a masked-out lane{wording.on(record, touch.at.core)} {effect}"
         return headline, "loaded here", "Replace those lanes with jnp.where(mask, loaded, 0)."
     part = (touch.var.name or "an empty array") + slice_text(
         regions.bounds(touch.region), touch.var.shape

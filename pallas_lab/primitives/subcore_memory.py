@@ -39,7 +39,7 @@ def vector_load(
 ) -> np.ndarray | None:
     """Lanes that are masked out hold garbage. Mosaic says so, except of an indexed load."""
     world, (steps, mask) = core.world, _lanes(how, steps, picks)
-    loaded = None
+    loaded, at = None, core.now
     if mask is None or mask.any():
         place = window(core, site, buffer, steps)
         if world.mode.accesses:
@@ -49,7 +49,7 @@ def vector_load(
         return None if loaded is None else loaded.reshape(result.shape)
     if world.is_new((core.number, site, result)):
         whole = regions.whole(result.shape)
-        world.record.touches.append(Touch(core.now, site, result, whole, "read", how == "indexed"))
+        world.record.touches.append(Touch(at, site, result, whole, "read", how == "indexed"))
     lanes = world.memory.garbage_for(result, core.number)
     if loaded is not None:
         lanes[mask] = loaded.reshape(-1, *lanes.shape[mask.ndim :])

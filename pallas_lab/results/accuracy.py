@@ -46,8 +46,8 @@ def basis_text(catalog: dict[str, Any]) -> str:
     text = f"Times are estimates from {_SOURCES.get(model, model)}."
     if any(map(is_subcore, catalog["lanes"])):
         return (
-            f"{text} The SparseCore's are fitted to one gather on one v6e chip. Those of two other "
-            "gathers were a third and a half too low, and nothing else has been compared."
+            f"{text} The SparseCore's are fitted to one gather on one v6e chip. On two other "
+            "gathers they were 33% and 50% too low; no other kernel has been compared."
         )
     if errors:
         text += (

@@ -121,7 +121,8 @@ def test_masked_lanes_that_reach_an_output(severity, dtype):
     case = keeping_masked_lanes(MASKED_LOADS[severity], dtype)
     run = on_subcores(*case, scratch=[pltpu.VMEM((8,), dtype)] * 2)
     assert verdict(run) == [("uninitialized-read", severity)]
-    assert run.findings[0].message.startswith("a lane that a load masks out")
+    assert run.findings[0].message.startswith("a masked-out lane")
+    assert run.findings[0].locations[0].note == "loaded here"
     assert "plsc.load_" in run.findings[0].locations[0].source
     np.testing.assert_array_equal(run.outputs[:6], X[:6])
 
