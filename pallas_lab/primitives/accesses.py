@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pallas_lab.primitives import compact
 from pallas_lab.primitives.addressing import Box, box_of, steps_of, window_of
 from pallas_lab.primitives.emitter import Emitter, rule
 from pallas_lab.program.ir import CoreKind, Op, Var
@@ -113,11 +114,16 @@ def _read(code: Emitter, op: Op, access: _Access) -> None:
         return
     if box is None:
         code.assign(result, code.call(Window.read, place, *code.arrays(op.inputs[1:])))
-    elif base in code.keeping_compact and result.shape:
-        code.assign_compactly(result, f"{buffer}.data[{box.index(base.shape)}]")
+        return
+    part = f"{buffer}.data[{box.index(base.shape)}]"
+    if base in code.keeping_compact and result.shape:
+        code.assign_compactly(result, code.call(compact.shrunk, part))
+    elif result.is_index or base in code.unchanging:
+        code.assign(result, part)
+    elif code.abridges and not code.in_background and compact.may_repeat_in_lanes(result):
+        code.assign_compactly(result, code.call(compact.copied, part))
     else:
-        is_safe = result.is_index or base in code.unchanging
-        code.assign(result, f"{buffer}.data[{box.index(base.shape)}]{'' if is_safe else '.copy()'}")
+        code.assign(result, f"{part}.copy()")
 
 
 @rule("store")

@@ -1,13 +1,12 @@
 """The Python that picks out the part of a buffer which a view names."""
 
 import dataclasses
-import functools
 import itertools
 import math
 from typing import Any
 
 from pallas_lab.primitives.emitter import Emitter
-from pallas_lab.primitives.scalars import is_literal
+from pallas_lab.primitives.scalars import is_literal, value_of
 from pallas_lab.program.ir import Var, View, Window, bits
 from pallas_lab.simulator.windows import window
 
@@ -15,12 +14,10 @@ Term = int | str
 
 
 def _term(code: Emitter, var: Var) -> Term:
-    return _parsed(code.name(var))
-
-
-@functools.lru_cache(maxsize=1024)
-def _parsed(name: str) -> Term:
-    return int(eval(name)) if is_literal(name) else name
+    if var.value is not None:
+        return int(var.value)
+    name = code.name(var)
+    return value_of(name) if is_literal(name) else name
 
 
 def _plus(a: Term, b: Term) -> Term:
@@ -99,10 +96,10 @@ class Box:
         return position
 
     def require(self, *ascending: Term) -> None:
-        if all(isinstance(term, int) for term in ascending):
-            self.conditions += [] if list(ascending) == sorted(ascending) else ["False"]
-        else:
+        if str in map(type, ascending):
             self.conditions.append(" <= ".join(map(str, ascending)))
+        elif list(ascending) != sorted(ascending):
+            self.conditions.append("False")
 
 
 def box_of(code: Emitter, view: View, *, always: bool = False) -> Box | None:

@@ -19,6 +19,7 @@ _LAYOUT = {
     "tile": "np.tile({0}, {reps})",
 }
 _MOVES = ("slice", "concatenate", *_LAYOUT)
+_LISTS = {"axes", "permutation", "reps"}
 _SHORT_ROW, _MANY_ROWS = 512, 32
 
 
@@ -28,9 +29,9 @@ def is_float(dtype: Any) -> bool:
 
 def covers(op: Op, matmul_precision: str) -> bool:
     """Whether `expression` can write this operation."""
-    if len(op.outputs) != 1 or not all(math.prod(var.shape) for var in op.inputs):
+    if len(op.outputs) != 1 or [var for var in op.inputs if 0 in var.shape]:
         return False
-    result, given = op.outputs[0].dtype, {var.dtype for var in op.inputs}
+    result = op.outputs[0].dtype
     if op.name == "broadcast_in_dim":  # Dimensions out of order transpose.
         return list(op.params["broadcast_dimensions"]) == sorted(op.params["broadcast_dimensions"])
     if op.name in _MOVES:
@@ -42,6 +43,7 @@ def covers(op: Op, matmul_precision: str) -> bool:
     if op.name == "roll":
         return op.params["stride"] is None
     if op.name == "dot_general":
+        given = {var.dtype for var in op.inputs}
         exact = matmul_precision == "exact" or FLOAT32 not in given
         return exact and not mxu.has_algorithm(op) and {*given, result} <= {FLOAT32, BFLOAT16}
     return elementwise.template(op) is not None
@@ -139,5 +141,5 @@ def expression(op: Op, operands: list[str], hold: Callable[[Any], str]) -> str:
     template = _LAYOUT.get(op.name) or elementwise.template(op)
     assert template is not None
     dtype = hold(result.dtype) if "{dtype}" in template else None
-    listed = {k: tuple(map(int, params[k])) for k in ("axes", "permutation", "reps") if k in params}
+    listed = {k: tuple(map(int, params[k])) for k in _LISTS.intersection(params)}
     return template.format(*operands, shape=shape, dtype=dtype, **listed)

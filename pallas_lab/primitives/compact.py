@@ -4,6 +4,7 @@ A *compact* array has size 1 along axes where it only repeats, as most masks do.
 bfloat16 values as float32, which saves two slow casts.
 """
 
+import math
 from collections.abc import Container
 from typing import Any
 
@@ -14,6 +15,8 @@ from pallas_lab.program.ir import Op, Var
 
 _BITCASTS = ("bitcast", "bitcast_convert_type")
 _MOVES = ("reshape", "squeeze", "transpose", "slice", "broadcast_in_dim", "concatenate", "tile")
+_MAY_CLEAR = {"shift_left", "and", "select_n", "convert_element_type", *_BITCASTS, *_MOVES}
+_LANES, _LOOKED_AT_ELEMENTS = 128, 1 << 13
 
 
 def expanded(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -35,6 +38,19 @@ def shrunk(value: np.ndarray) -> np.ndarray:
     return value[tuple([slice(None if stride else 1) for stride in value.strides])]
 
 
+def may_repeat_in_lanes(loaded: Var) -> bool:
+    """Attention kernels keep each row's running maximum and sum in all of its lanes."""
+    is_large = loaded.shape[-1:] == (_LANES,) and math.prod(loaded.shape) >= _LOOKED_AT_ELEMENTS
+    return is_large and loaded.dtype == FLOAT32
+
+
+def copied(value: np.ndarray) -> np.ndarray:
+    """A copy, which is compact if the lanes of each row hold the same bits."""
+    words = value.view(np.uint32)
+    repeats = words.item(-1) == words.item(-2) and not np.count_nonzero(words != words[..., :1])
+    return (value[..., :1] if repeats else value).copy()
+
+
 def takes_compact(op: Op) -> bool:
     if op.name in ("iota", "broadcast_in_dim", "select_n"):
         return True
@@ -52,12 +68,12 @@ def gives_compact(op: Op, compact: Container[Var]) -> bool:
         return bool(shape)
     if op.name == "select_n":  # It may give one of its cases as it is.
         return any(var in compact for var in op.inputs[1:])
-    return all(var in compact or var.shape != shape for var in op.inputs)
+    return not [var for var in op.inputs if var.shape == shape and var not in compact]
 
 
 def is_cast(op: Op, source: Any, result: Any) -> bool:
-    types = op.inputs and op.inputs[0].dtype, op.outputs[0].dtype
-    return op.name == "convert_element_type" and types == (source, result)
+    is_conversion = op.name == "convert_element_type"
+    return is_conversion and op.inputs[0].dtype == source and op.outputs[0].dtype == result
 
 
 def takes_wide(op: Op) -> bool:
@@ -72,12 +88,12 @@ def has_clear_low_half(constant: np.ndarray) -> bool:
 
 def clears_low_half(op: Op, cleared: Container[Var]) -> bool:
     """Whether the result has 32 bits, of which the low 16 are zero, as in the `cleared` ones."""
+    if op.name not in _MAY_CLEAR or op.outputs[0].dtype.itemsize != 4:
+        return False
 
     def is_clear(var: Var) -> bool:
         return var in cleared if var.value is None else has_clear_low_half(var.value)
 
-    if op.outputs[0].dtype.itemsize != 4:
-        return False
     if op.name == "shift_left":
         count = op.inputs[1].value
         return count is not None and not count.shape and 16 <= count < 32

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pallas_lab.primitives.emitter import Emitter, rule
-from pallas_lab.primitives.scalars import is_literal
+from pallas_lab.primitives.scalars import is_literal, value_of
 from pallas_lab.program.ir import Block, Op, Var
 from pallas_lab.record.events import Work
 from pallas_lab.record.faults import StopError, stop
@@ -41,7 +41,7 @@ def _cond(code: Emitter, op: Op) -> None:
     code.boundary()
     which, last = code.name(op.inputs[0]), len(op.blocks) - 1
     if is_literal(which):
-        block = op.blocks[min(max(eval(which), 0), last)]
+        block = op.blocks[min(max(value_of(which), 0), last)]
         code.block(block)
         _copy(code, op.outputs, block.outputs)
         return

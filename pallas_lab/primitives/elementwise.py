@@ -102,7 +102,9 @@ def regrouped(a: Any, dtype: Any) -> Any:
 def widened(a: Any) -> Any:
     """As float32. A shift widens a large bfloat16 array twice as fast as its own cast."""
     if a.dtype == BFLOAT16 and a.size >= _SHIFTED_ELEMENTS:
-        return np.left_shift(a.view(np.uint16), 16, dtype=np.uint32, order="C").view(np.float32)
+        words = a.view(np.uint16).astype(np.uint32, order="C")
+        words <<= 16
+        return words.view(np.float32)
     return np.asarray(a, np.float32, order="C")[()]
 
 
@@ -111,7 +113,6 @@ HELPERS = {
 }
 
 
-@functools.cache
 def _conversion(source: Any, result: Any) -> str | None:
     if (source, result) == (BFLOAT16, FLOAT32):
         return "widened({0})"
@@ -138,17 +139,22 @@ def _bitcast(op: Op, source: Any, result: Any) -> str | None:
     return "regrouped({0}, {dtype})" if joins_rows else None
 
 
-def _of_floats(op: Op, source: Any) -> str | None:
+@functools.cache
+def _without_parameters(name: str, source: Any, result: Any) -> str | None:
+    if name == "convert_element_type":
+        return _conversion(source, result)
+    if result != source and name not in (*_COMPARISONS, "is_finite"):
+        return None
+    if source == FLOAT32:
+        return _FLOAT.get(name)
     if source == BFLOAT16:
-        if (inner := _ROUNDED_ONCE.get(op.name)) is None:
+        if (inner := _ROUNDED_ONCE.get(name)) is None:
             return None
         wide = (f"widened({{{n}}})" for n in range(3))
         return f"({inner.format(*wide, axes='{axes}')}).astype({{dtype}})"
-    if op.name == "reciprocal":
-        return None if op.params.get("approx") else "1 / {0}"
-    if op.name == "integer_pow":
-        return {2: "{0} * {0}", 3: "{0} * {0} * {0}"}.get(op.params["y"])
-    return _FLOAT.get(op.name)
+    if _OWN_SHIFTS.get(source.kind) == name:
+        return "{0} >> {1}"
+    return {"i": _INTEGER, "u": _INTEGER, "b": _BOOLEAN}.get(source.kind, {}).get(name)
 
 
 def template(op: Op) -> str | None:
@@ -157,14 +163,10 @@ def template(op: Op) -> str | None:
     if len(given) != 1:
         return None
     (source,) = given
-    if op.name == "convert_element_type":
-        return _conversion(source, result)
     if op.name in ("bitcast", "bitcast_convert_type"):
         return _bitcast(op, source, result)
-    if result != source and op.name not in (*_COMPARISONS, "is_finite"):
-        return None
-    if source in (FLOAT32, BFLOAT16):
-        return _of_floats(op, source)
-    if _OWN_SHIFTS.get(source.kind) == op.name:
-        return "{0} >> {1}"
-    return {"i": _INTEGER, "u": _INTEGER, "b": _BOOLEAN}.get(source.kind, {}).get(op.name)
+    if op.name == "reciprocal" and source == result == FLOAT32:
+        return None if op.params.get("approx") else "1 / {0}"
+    if op.name == "integer_pow" and source == result == FLOAT32:
+        return {2: "{0} * {0}", 3: "{0} * {0} * {0}"}.get(op.params["y"])
+    return _without_parameters(op.name, source, result)

@@ -82,11 +82,13 @@ class Variables(Writer, abc.ABC):
 
     def array(self, var: Var, **forms: bool) -> str:
         """An expression for a variable as NumPy."""
+        if var.value is not None and not var.shape:
+            return self.hold(var.value[()])
         name = self.name(var, **forms)
         if not var.is_index:
             return name
         if scalars.is_literal(name):
-            return self.hold(var.dtype.type(eval(name)))
+            return self.hold(var.dtype.type(scalars.value_of(name)))
         return self.call(var.dtype.type, name)
 
     def arrays(self, variables: Sequence[Var], **forms: bool) -> list[str]:
@@ -104,8 +106,7 @@ class Variables(Writer, abc.ABC):
         self.line(f"{self.target(var)} = {value}")
 
     def assign_compactly(self, var: Var, expression: str) -> None:
-        """Sets a variable from a part of what `stretched` gave."""
-        self.line(f"{self.target(var)} = {self.call(compact.shrunk, expression)}")
+        self.assign(var, expression)
         self._compact.add(var)
 
     def stretched(self, var: Var) -> str:
@@ -130,7 +131,7 @@ class Variables(Writer, abc.ABC):
         compactly = self.abridges and compact.takes_compact(op)
         operands = self.arrays(op.inputs, compactly=compactly, widely=compact.takes_wide(op))
         expression = arrays.expression(op, operands, self.hold)
-        is_constant = elements <= _FOLDED_ELEMENTS and all(n in self.globals for n in operands)
+        is_constant = elements <= _FOLDED_ELEMENTS and all(map(self.globals.__contains__, operands))
         if self.abridges:
             if compactly and compact.gives_compact(op, self._compact):
                 self._compact.add(result)
@@ -140,6 +141,8 @@ class Variables(Writer, abc.ABC):
             if is_exact and not is_constant and compact.is_cast(op, FLOAT32, BFLOAT16):
                 self._wide.add(result)
                 expression = operands[0]
+            elif op.name == "convert_element_type" and op.inputs[0] in self._wide:
+                expression = operands[0] if result.dtype == FLOAT32 else expression
         elif op.name in ("iota", "broadcast_in_dim"):
             expression = self.call(compact.expanded, expression, result.shape)
         if is_constant:
@@ -173,11 +176,12 @@ class Variables(Writer, abc.ABC):
     def _folded(self, what: tuple[Any, ...], operands: list[str], expression: str) -> str:
         """Names the value of an expression of constants, which an unrolled loop asks for often."""
         values = [self.globals[name] for name in operands]
-        key = *what, *(id(v) if v.ndim else (v.dtype, v.tobytes()) for v in values)
-        if key not in self.unit.folded:
+        key = *what, *[id(v) if v.ndim else (v.dtype, v.tobytes()) for v in values]
+        if (known := self.unit.folded.get(key)) is None:
             with np.errstate(all="ignore"):
                 value = eval(expression, self.globals)
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False  # It serves every run, so no caller may get it.
-            self.unit.folded[key] = value, values  # While the operands live, their ids are theirs.
-        return self.hold(self.unit.folded[key][0])
+            # While the operands live, their ids are theirs.
+            known = self.unit.folded[key] = value, values
+        return self.hold(known[0])

@@ -57,6 +57,10 @@ def is_literal(expression: str) -> bool:
     return expression in ("True", "False") or expression.removeprefix("-").isdigit()
 
 
+def value_of(literal: str) -> int:
+    return int(literal == "True" if literal in ("True", "False") else literal)
+
+
 def _wrapped(expression: str, dtype: Any) -> str:
     width = 8 * dtype.itemsize
     mask, half = (1 << width) - 1, 1 << width - 1
@@ -67,7 +71,7 @@ def _wrapped(expression: str, dtype: Any) -> str:
 
 def _select(op: Op, which: str, *cases: str) -> str:
     if is_literal(which):
-        return cases[min(max(eval(which), 0), len(cases) - 1)]
+        return cases[min(max(value_of(which), 0), len(cases) - 1)]
     if op.inputs[0].dtype.kind == "b":
         return f"{cases[-1]} if {which} else {cases[0]}"
     return f"({', '.join(cases)},)[min(max({which}, 0), {len(cases) - 1})]"
@@ -90,6 +94,8 @@ def _unfolded(op: Op, operands: list[str]) -> str | None:
         return operands[1 - operands.index(_NEUTRAL[op.name])]
     if op.name == "convert_element_type" and op.inputs[0].dtype.kind == "b":
         return f"{operands[0]} + 0"
+    if op.name == "convert_element_type" and op.inputs[0].dtype == dtype:
+        return operands[0]
     if op.name in _EXACT:
         return _EXACT[op.name].format(*operands)
     if op.name in _WRAPPED:
@@ -103,6 +109,6 @@ def _unfolded(op: Op, operands: list[str]) -> str | None:
 def expression(op: Op, operands: list[str]) -> str | None:
     """Python for an operation on scalars, or None if it is left to NumPy or XLA."""
     text = _unfolded(op, operands)
-    if text is not None and all(map(is_literal, operands)):
+    if text is not None and not is_literal(text) and all(map(is_literal, operands)):
         return repr(eval(text, dict(HELPERS)))
     return text

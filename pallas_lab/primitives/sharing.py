@@ -23,6 +23,8 @@ def unchanging_refs(kernel: Kernel) -> set[Var]:
     """Blocks and scratch that are only loaded and stored whole. A store replaces their array."""
     refs = {operand.ref for operand in kernel.operands if operand.tiling} | set(kernel.scratch)
     for op in kernel.walk():
+        if op.compute:
+            continue
         refs.difference_update(op.inputs, *(block.outputs for block in op.blocks))
         refs.difference_update(
             view.base

@@ -29,11 +29,12 @@ class Unit:
         self.folded: dict[Hashable, tuple[Any, list[Any]]] = {}
         self.segments = itertools.count()
         self.ops = list(program.main.walk())
-        self.use_counts: collections.Counter[Var] = collections.Counter(program.main.outputs)
+        used = list(program.main.outputs)
         for op in self.ops:
-            self.use_counts.update(dataflow.uses(op))
+            used += dataflow.uses(op)
             for block in op.blocks:
-                self.use_counts.update(block.outputs)
+                used += block.outputs
+        self.use_counts = collections.Counter(used)
         open_calls = [kernel for kernel in program.kernels() if kernel.passes_semaphores]
         self.has_open_calls = bool(open_calls)
         self.in_flight = {o.array for call in open_calls for o in call.operands if o.is_output}

@@ -11,10 +11,10 @@ _STEERED_BY_INPUTS = ("dma_start", "semaphore_signal", "semaphore_wait", "delay"
 
 def uses(op: Op) -> list[Var]:
     """The variables that an operation reads, not counting those that its blocks do."""
-    if not op.views:
-        return list(op.inputs)
-    viewed = (var for view in op.views.values() for var in (view.base, *view.indices()))
-    return [*op.inputs, *viewed]
+    used = list(op.inputs)
+    for view in op.views.values():
+        used += view.base, *view.indices()
+    return used
 
 
 def prune(block: Block, live: set[Var] | None = None) -> None:
@@ -68,8 +68,11 @@ class Graph:
             self.needs[var].append(other)
 
     def add(self, op: Op) -> None:
+        if op.compute is not None:
+            self.all_need(op.outputs, op.inputs)
+            return
         self.roots += [var for view in op.views.values() for var in view.indices()]
-        self.roots += op.params.get("steered_by", ()) if op.compute is None else ()
+        self.roots += op.params.get("steered_by", ())
         if op.name == "kernel":
             self._kernel(op)
         elif op.name == "cond":

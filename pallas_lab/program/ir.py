@@ -109,10 +109,12 @@ class View:
     base: Var
     steps: tuple[tuple[str, Any], ...] = ()
 
-    def indices(self) -> Iterator[Var]:
+    def indices(self) -> list[Var]:
+        found: list[Var] = []
         for kind, dims in self.steps:
             for dim in dims if kind == "index" else ():
-                yield from (dim.start, dim.size) if isinstance(dim, Window) else (dim,)
+                found += (dim.start, dim.size) if isinstance(dim, Window) else (dim,)
+        return found
 
 
 @dataclasses.dataclass(eq=False)

@@ -111,7 +111,9 @@ class Strided(NamedTuple):
         pieces = self._pieces(np.ascontiguousarray(data))
         words = np.array(pieces[..., 0][rows], f"u{dtype.itemsize}", order="C")
         for n in range(1, self.word[0]):  # NumPy is slow to copy along a short last axis.
-            words |= np.left_shift(pieces[..., n][rows], 8 * n * data.itemsize, dtype=words.dtype)
+            piece = np.array(pieces[..., n][rows], words.dtype)
+            piece <<= 8 * n * data.itemsize
+            words |= piece
         return words.view(dtype)
 
     def write(self, data: np.ndarray, words: np.ndarray, rows: Any = ...) -> None:

@@ -184,8 +184,8 @@ def _remembered_masked(var: Var, steps: Steps, shape: tuple[int, ...], mask: byt
 
 def address(var: Var, site: int, steps: Steps, mask: Any = None, plain: bool = False) -> Address:
     """Stops the core if the view is not inside the buffer."""
-    gathers = any([_gathers(dims) for kind, dims in steps if kind == "index"])
-    if mask is not None and mask.all():
+    gathers = [dims for kind, dims in steps if kind == "index" and np.ndarray in map(type, dims)]
+    if mask is not None and np.count_nonzero(mask) == mask.size:
         mask = None
     try:
         if gathers or plain or (mask is not None and mask.size > _REMEMBERED_MASK_ELEMENTS):

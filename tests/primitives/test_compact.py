@@ -126,6 +126,24 @@ def test_repeated_values_that_pass_through_scratch(seed):
     same_bits(fast.raise_on_error().outputs, plain.outputs)
 
 
+@pytest.mark.parametrize("odd", [None, (0, 0), (17, 64), (63, 125), (63, 127)])
+@pytest.mark.parametrize("number", [1.5, -0.0, np.nan])
+def test_rows_of_one_number_are_loaded_with_any_lane_that_differs(odd, number):
+    def kernel(x, out, kept):
+        kept[1] = x[...]
+        before = kept[1]
+        kept[1] = jnp.full(x.shape, 7.0)
+        out[0], out[1] = before, (before * before).reshape(128, 64).T + kept[1]
+
+    x = np.repeat(counting(64, 1).astype(np.float32) % 17, 128, 1)
+    if odd:
+        x[odd] = number
+    scratch = [pltpu.VMEM((2, 64, 128), jnp.float32)]
+    fn = pl.pallas_call(kernel, shaped(2, 64, 128), scratch_shapes=scratch)
+    for run in fast_and_plain(fn, x):
+        same_bits(run.outputs, np.stack([x, (x * x).reshape(128, 64).T + 7]))
+
+
 def _or_number(words, number):
     floats = lax.bitcast_convert_type(words << 16, jnp.float32)
     return lax.bitcast_convert_type(jnp.where(words % 3 == 0, floats, number), jnp.uint32)

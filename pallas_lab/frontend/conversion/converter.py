@@ -16,7 +16,7 @@ from pallas_lab.frontend.private_jax import (
     state_types,
 )
 from pallas_lab.frontend.tracing import ref_names, sources
-from pallas_lab.program.ir import Block, CoreAxis, CoreKind, Op, Var, constant
+from pallas_lab.program.ir import Block, CoreAxis, CoreKind, Op, Var
 from pallas_lab.topology import Topology
 
 Rule = Callable[["Converter", Any, list[Var]], Sequence[Var]]
@@ -126,7 +126,7 @@ class KernelScope:
     mxu: Var = dataclasses.field(default_factory=lambda: Var((), None))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Converter:
     """Appends operations to one block. Rules get a copy that stands on their equation."""
 
@@ -157,16 +157,16 @@ class Converter:
             consts = zip(jaxpr.consts, opened.constvars, strict=True)
             args = [*(self._constant(value, var.aval) for value, var in consts), *args]
         known = dict(zip(binders, args, strict=True))
-
-        def read(atom: Any) -> Var:
-            if isinstance(atom, jax_core.Literal):
-                return self._constant(atom.val, atom.aval)
-            return known[atom]
-
         for equation in opened.eqns:
-            outputs = self._at(equation)._convert(equation, list(map(read, equation.invars)))
+            outputs = self._at(equation)._convert(equation, self._read(equation.invars, known))
             known.update(zip(equation.outvars, outputs, strict=True))
-        return list(map(read, opened.outvars))
+        return self._read(opened.outvars, known)
+
+    def _read(self, atoms: Sequence[Any], known: dict[Any, Var]) -> list[Var]:
+        return [
+            self._constant(atom.val, atom.aval) if type(atom) is jax_core.Literal else known[atom]
+            for atom in atoms
+        ]
 
     def nested(
         self, jaxpr: Any, args: Sequence[Var], inputs: Sequence[Var] = (), **changes: Any
@@ -182,15 +182,17 @@ class Converter:
             ref = dataclasses.replace(variable(aval, "ref"), space="hbm")
             return self.add("allocate", [start], [ref])[0]
         # A copy, since the program may be reused after the author has changed the array.
-        return constant(np.array(plain_value(value)), variable(aval).dtype)
+        var = variable(aval)
+        var.value = np.array(plain_value(value), var.dtype)
+        return var
 
     def _at(self, equation: Any) -> "Converter":
-        stack = equation.source_info.name_stack.stack
-        scopes = [entry.name for entry in stack if isinstance(entry, source_info_util.Scope)]
-        frames = sources.frames(equation, self.frames)
-        own = (*self.scopes, *(name for name in scopes if not name.startswith("ep_")))
-        path = (*self.equations, equation)
-        return Converter(self.topology, self.block, self.axes, self.kernel, frames, own, path)
+        scopes = self.scopes
+        for entry in equation.source_info.name_stack.stack:
+            if isinstance(entry, source_info_util.Scope) and not entry.name.startswith("ep_"):
+                scopes += (entry.name,)
+        frames, path = sources.frames(equation, self.frames), (*self.equations, equation)
+        return Converter(self.topology, self.block, self.axes, self.kernel, frames, scopes, path)
 
     def _convert(self, equation: Any, args: list[Var]) -> Sequence[Var]:
         primitive = equation.primitive

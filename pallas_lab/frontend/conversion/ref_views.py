@@ -1,6 +1,7 @@
 """From a ref with JAX's transforms to a view."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -30,8 +31,16 @@ def operand(value: Any) -> Var:
     return value if isinstance(value, Var) else constant(value)
 
 
+@functools.lru_cache(maxsize=1024)
+def _fixed_window(start: int, size: int, stride: int) -> Window:
+    """Most axes of most views are one of a few."""
+    return Window(constant(start), constant(size), stride)
+
+
 def _dimension(index: Any) -> Var | Window:
     if hasattr(index, "stride"):
+        if type(index.start) is type(index.size) is int:
+            return _fixed_window(index.start, index.size, index.stride)
         return Window(operand(index.start), operand(index.size), index.stride)
     if isinstance(index, state_types.TransformedRef | sc_core.Indices) or getattr(
         index, "space", None

@@ -1,9 +1,10 @@
 """Pure operations on values, and random keys."""
 
 import functools
-import inspect
-from collections.abc import Hashable, Sequence
-from typing import Any
+import itertools
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,7 @@ from pallas_lab.frontend.private_jax import is_jaxs_own, jax_core, key_implement
 from pallas_lab.program.ir import Var
 
 _CHIP_KEYS = "pallas_tpu", "_pallas_internal_stateful"
+_KEY_DATA = np.dtype(np.uint32)
 
 
 @rule("pvary", "pbroadcast_varying", "reshard", "mesh_cast", "sharding_constraint", "device_put")
@@ -59,39 +61,54 @@ def _is_partitionable(context: Any) -> bool:
         return jax.threefry_partitionable.value
 
 
-@rule(ANY_OTHER)
-def pure(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
-    primitive = equation.primitive
-    if any(arg.space for arg in args):
-        raise UnsupportedError(f"the primitive {primitive.name}, which takes a ref")
-    holds_a_kernel = any(map(calls_a_kernel, jax_core.jaxprs_in_params(equation.params)))
-    if holds_a_kernel or (at.kernel is None and lowers_to_a_kernel(equation, at.topology)):
-        raise UnsupportedError(f"a kernel inside the primitive {primitive.name}")
-    # Each device computes alone, so the shardings in the parameters mean nothing to it.
-    params = {
-        k: None if k in ("sharding", "out_sharding") else v for k, v in equation.params.items()
-    }
-    dtypes = [getattr(var.aval, "dtype", None) for var in equation.invars]
-    keys = tuple(key_implementation(d) if d is not None and is_key(d) else None for d in dtypes)
+class _Binding(NamedTuple):
+    """A primitive with its parameters, as a function of arrays.
 
-    partitionable = _is_partitionable(equation.ctx)
+    Attributes:
+      keys: For each operand that is the data of a PRNG key, its generator. Empty if none is.
+    """
 
-    def compute(*values: Any) -> list[Any]:
+    primitive: Any
+    params: tuple[tuple[str, Any], ...]
+    keys: tuple[Any, ...]
+    is_partitionable: bool
+
+    def __call__(self, *values: Any) -> list[Any]:
         typed = [
             jax.random.wrap_key_data(value, impl=impl) if impl else value
-            for value, impl in zip(values, keys, strict=True)
+            for value, impl in itertools.zip_longest(values, self.keys)
         ]
-        with jax.threefry_partitionable(partitionable):
-            results = primitive.bind(*typed, **params)
-        results = results if primitive.multiple_results else [results]
+        with jax.threefry_partitionable(self.is_partitionable):
+            results = self.primitive.bind(*typed, **dict(self.params))
+        results = results if self.primitive.multiple_results else [results]
         return [jax.random.key_data(r) if is_key(r.dtype) else r for r in results]
 
-    keyed = any(keys) or any(is_key(getattr(v.aval, "dtype", bool)) for v in equation.outvars)
-    name = f"{primitive.name} of keys" if keyed else primitive.name
-    identity: tuple[Hashable, ...] = (primitive, tuple(params.items()), keys, partitionable)
-    if not is_jaxs_own(primitive) or any(map(inspect.isfunction, params.values())):
-        identity += (object(),)  # Its rules may be edited, so it shares no executable.
-    outputs = at.results(equation)
+
+def _generator_of(aval: Any) -> Any:
+    dtype = getattr(aval, "dtype", None)
+    return key_implementation(dtype) if dtype is not None and is_key(dtype) else None
+
+
+@rule(ANY_OTHER)
+def pure(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
+    primitive, params, outputs = equation.primitive, dict(equation.params), at.results(equation)
+    if [arg for arg in args if arg.space]:
+        raise UnsupportedError(f"the primitive {primitive.name}, which takes a ref")
+    holds_a_kernel = params and any(map(calls_a_kernel, jax_core.jaxprs_in_params(params)))
+    if holds_a_kernel or (at.kernel is None and lowers_to_a_kernel(equation, at.topology)):
+        raise UnsupportedError(f"a kernel inside the primitive {primitive.name}")
+    for placement in ("sharding", "out_sharding"):  # Each device computes alone.
+        if placement in params:
+            params[placement] = None
+    name = primitive.name
+    keys: tuple[Any, ...] = ()
+    if [var for var in (*args, *outputs) if var.dtype == _KEY_DATA]:
+        generators = [_generator_of(var.aval) for var in (*equation.invars, *equation.outvars)]
+        if any(generators):
+            name, keys = f"{name} of keys", tuple(generators[: len(args)])
+    compute = _Binding(primitive, tuple(params.items()), keys, _is_partitionable(equation.ctx))
+    may_be_edited = not is_jaxs_own(primitive) or FunctionType in map(type, params.values())
+    identity = object() if may_be_edited else compute
     return at.add(name, args, outputs, params=params, compute=compute, identity=identity)
 
 

@@ -1,6 +1,5 @@
 """Converts a traced function as usual, and notes which of the author's calls made what."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +32,6 @@ def convert_with_origins(traced: Traced) -> tuple[Program, TracedBody]:
     root = Equation("program", (), "", None, None, [], 0)
     equations, bodies = [root], list[TracedBody]()
 
-    @dataclasses.dataclass(frozen=True)
     class Noting(Converter):
         def inline(self, jaxpr: Any, args: Sequence[Var]) -> list[Var]:
             opened = getattr(jaxpr, "jaxpr", jaxpr)

@@ -5,7 +5,6 @@ with no key, and nothing is reused for it.
 """
 
 import dataclasses
-import dis
 import enum
 import functools
 import hashlib
@@ -26,7 +25,6 @@ _VALUES = (
 )
 # Rules for differentiation and batching, which are over by the end of tracing.
 _SPENT = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "policy"}
-_CACHE = dis.opmap["CACHE"]
 _PLACEHOLDERS = ("UnspecifiedValue", "_DynamicGridDim", "DynamicGridDim")
 
 
@@ -37,6 +35,19 @@ def _is_value(kind: type) -> bool:
 
 class _NoKeyError(Exception):
     pass
+
+
+class _Key:
+    """A long list of values, which is hashed once."""
+
+    def __init__(self, values: list[Hashable]) -> None:
+        self._values, self._hash = values, hash(tuple(values))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and self._values == other._values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,13 +77,6 @@ def _digest(array: Any) -> Hashable:
     return data.dtype, data.shape, summary
 
 
-def _instruction(code: CodeType, offset: int) -> int:
-    """Once Python has specialised an instruction, it gives an offset in the caches behind it."""
-    while offset > 0 and code.co_code[offset] == _CACHE:
-        offset -= 2
-    return offset
-
-
 class _Walk:
     def __init__(self) -> None:
         self.key: list[Any] = []
@@ -85,9 +89,9 @@ class _Walk:
         self.key.append(kind)
         if _is_value(kind):
             self.key.append(value)
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)):
             self._each(value)
-        elif isinstance(value, float | complex | np.generic):
+        elif isinstance(value, (float, complex, np.generic)):
             self.key.append(repr(value))
         elif hasattr(value, "eqns"):
             self._jaxpr(value)
@@ -114,12 +118,13 @@ class _Walk:
         for value in values:
             self.value(value)
 
-    def _code(self, code: CodeType) -> int:
-        """It holds the lines and the names that findings and the debugger show."""
-        if id(code) not in self._codes:
-            self._codes[id(code)] = len(self._codes)
-            self.key += code.co_filename, code
-        return self._codes[id(code)]
+    def _place(self, calls: Sequence[tuple[CodeType, int]]) -> None:
+        """Code holds the lines and the names that findings and the debugger show."""
+        for code, offset in calls:
+            if (number := self._codes.get(id(code))) is None:
+                number = self._codes[id(code)] = len(self._codes)
+                self.key += code.co_filename, code
+            self.key += number, offset
 
     def _jaxpr(self, closed: Any) -> None:
         self._each(getattr(closed, "consts", ()))
@@ -145,8 +150,7 @@ class _Walk:
         for equation in jaxpr.eqns:
             if not is_jaxs_own(equation.primitive):
                 raise _NoKeyError(equation.primitive)
-            for code, offset in sources.authors_calls(equation):
-                key += self._code(code), _instruction(code, offset)
+            self._place(sources.authors_calls(equation))
             key += equation.primitive, equation.source_info.name_stack, equation.ctx
             atoms(equation.invars)
             for name, value in equation.params.items():
@@ -175,8 +179,7 @@ def content_of(closed_jaxpr: Any) -> Content | None:
     try:
         walk.value(closed_jaxpr)
         digests = tuple(map(_digest, walk.arrays))
-        key = (*walk.key, digests, settings())
-        hash(key)
+        key = _Key([*walk.key, digests, settings()])
     except (_NoKeyError, TypeError):
         return None
     return Content(key, walk.arrays, digests)

@@ -1,12 +1,13 @@
 """The author's lines behind an equation."""
 
+import dis
 import functools
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -18,6 +19,7 @@ _SHIPPED_KERNELS = os.path.join(_JAX, "experimental", "pallas", "ops") + os.sep
 _LAB = str(Path(__file__).parents[2]) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(functools.__file__)
 _REMEMBERED_TRACEBACKS = 1 << 12
+_CACHE = dis.opmap["CACHE"]
 _TRACERS = tuple(
     os.path.join(_LAB, "frontend", *parts)
     for parts in (("tracing", "tracer.py"), ("conversion", "converter.py"))
@@ -38,20 +40,32 @@ def _stack(traceback: Any) -> Iterator[tuple[CodeType, int]]:
     return zip(*traceback.raw_frames(), strict=True) if traceback is not None else iter(())
 
 
+def _instruction(code: CodeType, offset: int) -> int:
+    """Once Python has specialised an instruction, it gives an offset in the caches behind it."""
+    while offset > 0 and code.co_code[offset] == _CACHE:
+        offset -= 2
+    return offset
+
+
+class _Part(NamedTuple):
+    calls: tuple[tuple[CodeType, int], ...]
+    frames: tuple[Frame, ...]
+
+
 @functools.lru_cache(maxsize=_REMEMBERED_TRACEBACKS)
-def _authors_part(traceback: Any) -> tuple[tuple[CodeType, int, Frame], ...]:
-    found, line = [], xla_client.Traceback.code_addr2line
+def _authors_part(traceback: Any) -> _Part:
+    calls, line = [], xla_client.Traceback.code_addr2line
     for code, offset in _stack(traceback):
         if (file := code.co_filename) in _TRACERS:
             break
         if is_authors(file):
-            found.append((code, offset, (file, max(line(code, offset), 0))))
-    return tuple(found)
+            calls.append((code, _instruction(code, offset)))
+    return _Part(tuple(calls), tuple([(c.co_filename, max(line(c, at), 0)) for c, at in calls]))
 
 
-def authors_calls(equation: Any) -> list[tuple[CodeType, int]]:
+def authors_calls(equation: Any) -> tuple[tuple[CodeType, int], ...]:
     """The author's code behind an equation, innermost first, with the offset in each."""
-    return [(code, offset) for code, offset, _ in _authors_part(equation.source_info.traceback)]
+    return _authors_part(equation.source_info.traceback).calls
 
 
 def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...]:
@@ -59,8 +73,8 @@ def frames(equation: Any, enclosing: tuple[Frame, ...] = ()) -> tuple[Frame, ...
 
     A traceback stops at its own jaxpr, so `enclosing` gives those of the equations around it.
     """
-    found = [frame for _, _, frame in _authors_part(equation.source_info.traceback)]
-    return (*found, *[frame for frame in enclosing if frame not in found])
+    found = _authors_part(equation.source_info.traceback).frames
+    return (*found, *[frame for frame in enclosing if frame not in found]) if found else enclosing
 
 
 def pipeline_stage(equation: Any) -> str:
