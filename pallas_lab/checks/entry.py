@@ -44,10 +44,10 @@ def _remote_operations(record: Record) -> tuple[list[_Remote], dict[tuple[type, 
     target: BufferInfo | SemaphoreInfo
     for core, log in enumerate(record.cores):
         for position, event in enumerate(log.events):
-            if isinstance(event, (Enter, Exit)):
+            if type(event) is Enter or type(event) is Exit:
                 call = event.call
                 bounds[type(event), core, call] = position
-            elif isinstance(event, (Copy, Signal)):
+            elif type(event) is Copy or type(event) is Signal:
                 if isinstance(event, Copy):
                     target = record.buffers[event.target]
                 elif (target := record.semaphores[event.semaphore]).kind == "barrier":

@@ -160,12 +160,12 @@ class Ordering:
         shared = [buffer.shared for buffer in record.buffers]
         for core, log in enumerate(record.cores):
             for position, event in enumerate(log.events):
-                if isinstance(event, Wait):
+                if type(event) is Wait:
                     ledger = self._ledger(event.semaphore)
                     ledger.waits.append((position, ledger.taken + event.amount))
                     ledger.taken += event.taken
-                elif isinstance(event, (Copy, Signal)):
-                    if isinstance(event, Copy):
+                elif type(event) is Copy or type(event) is Signal:
+                    if type(event) is Copy:
                         if not (
                             event.size_bytes and (shared[event.source] or shared[event.target])
                         ):
@@ -174,7 +174,7 @@ class Ordering:
                     for semaphore, amount in event.credits(record.semaphores):
                         if amount:
                             self._ledger(semaphore).credits.append(Credit(core, position, amount))
-                elif isinstance(event, Meet):
+                elif type(event) is Meet:
                     self._meetings[event.meeting][core] = position
                     self._syncs[core].append(_Sync(position, None, 0, event))
         for ledger in self.ledgers.values():

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ def shared_accesses(record: Record) -> list[list[Access]]:
     """For each variable that can race, the accesses to its buffers."""
     by_var: dict[Var, list[Access]] = collections.defaultdict(list)
     lists = [by_var[buffer.var] if buffer.shared else None for buffer in record.buffers]
-    for core, log in enumerate(record.cores):
+    for core, log in enumerate(record.cores if by_var else ()):
         for position, event in enumerate(log.events):
             for buffer, region, use in event.uses():
                 if (listed := lists[buffer]) is not None:
@@ -66,6 +66,12 @@ def may_write_equal_values(record: Record, race: Race) -> bool:
         access.use is Use.DMA_WRITE and record.cores[access.core].place.kind is not CoreKind.TENSOR
         for access in (race.first, race.second)
     )
+
+
+def _table(rows: Sequence[Sequence[int]]) -> np.ndarray:
+    """Several times quicker than `np.array`, which looks at every row's type and length."""
+    flat = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
+    return flat.reshape(len(rows), len(rows[0]))
 
 
 class _Search:
@@ -117,14 +123,18 @@ class _Search:
             start = 2 * access.position
         else:
             start = 2 * self._ordering.clock(access.core, access.position)[core] + 1
-        ends = (self._ordering.first_after(end, core) for end in self._ends(access))
-        return start, min((2 * end + 1 for end in ends if end is not None), default=_NEVER)
+        stop = _NEVER
+        for stamp in self._ends(access):
+            end = stamp[1] if stamp[0] == core else self._ordering.first_after(stamp, core)
+            if end is not None and 2 * end < stop:
+                stop = 2 * end + 1
+        return start, stop
 
     def candidates(self, accesses: list[Access]) -> Iterator[tuple[Access, Access]]:
         """The pairs that overlap in space, and in time as their busiest core sees it."""
-        boxes = np.array([regions.bounds(access.region) for access in accesses], np.int64)
-        cores, uses, buffers = np.array([(a.core, a.use, a.buffer) for a in accesses]).T
-        writes = np.isin(uses, list(WRITES))
+        boxes = _table([regions.bounds(access.region) for access in accesses])
+        cores, writes, buffers = _table([(a.core, a.use in WRITES, a.buffer) for a in accesses]).T
+        writes = writes.astype(bool)
         labels = clusters(buffers, boxes)
         is_contested = (np.bincount(labels) > 1) & (np.bincount(labels, writes) > 0)
         kept = np.flatnonzero(is_contested[labels] & (boxes[:, ::2] < boxes[:, 1::2]).all(1))
@@ -133,7 +143,7 @@ class _Search:
         kept = kept[np.argsort(labels[kept], kind="stable")]
         labels, accesses = labels[kept], [accesses[n] for n in kept.tolist()]
         middles = (np.searchsorted(labels, labels) + np.searchsorted(labels, labels, "right")) // 2
-        times = np.array(list(map(self._lifetime, accesses, cores[kept][middles].tolist())))
+        times = _table(list(map(self._lifetime, accesses, cores[kept][middles].tolist())))
         boxes, labels = np.hstack([boxes[kept], times]), clusters(labels, times)
         batches = overlapping(labels, boxes, writes[kept], lambda: self._settled[buffers[kept]])
         for ones, others in batches:

@@ -24,6 +24,16 @@ class Source(Protocol):
     def columns(self, table: str) -> Columns: ...
 
 
+def _built_once(build: Callable[["Trace"], "pd.DataFrame"]) -> Callable[["Trace"], "pd.DataFrame"]:
+    @functools.wraps(build)
+    def copy(trace: "Trace") -> "pd.DataFrame":
+        if build.__name__ not in trace._frames:
+            trace._frames[build.__name__] = build(trace)
+        return trace._frames[build.__name__].copy()
+
+    return copy
+
+
 class Trace:
     """What happened when, one row an event. The times are estimates.
 
@@ -33,15 +43,16 @@ class Trace:
     def __init__(self, open_source: Callable[[], Source]) -> None:
         self._open_source = open_source
         self._columns: dict[str, Columns] = {}
+        self._frames: dict[str, pd.DataFrame] = {}
 
     @functools.cached_property
     def _source(self) -> Source:
         return self._open_source()
 
     def _twin(self) -> "Trace":
-        """Shares the columns, but not the DataFrames, which their holder may change."""
+        """Shares the work of building the tables, of which each holder gets a copy."""
         twin = Trace(lambda: self._source)
-        twin._columns = self._columns
+        twin._columns, twin._frames = self._columns, self._frames
         return twin
 
     @property
@@ -105,6 +116,7 @@ class Trace:
         )
 
     @functools.cached_property
+    @_built_once
     def dmas(self) -> "pd.DataFrame":
         """Every DMA, the grid pipeline's included."""
         table = self._table("dmas")
@@ -125,6 +137,7 @@ class Trace:
         return self._frame(table, own)
 
     @functools.cached_property
+    @_built_once
     def semaphores(self) -> "pd.DataFrame":
         """Every signal, DMA credit and wait, with the count after it."""
         table = self._table("semaphores")
@@ -139,6 +152,7 @@ class Trace:
         return self._frame(table, own)
 
     @functools.cached_property
+    @_built_once
     def accesses(self) -> "pd.DataFrame":
         """Every load and store, and each time that a pipeline slot became garbage again.
 
@@ -154,6 +168,7 @@ class Trace:
         return self._frame(table, own)
 
     @functools.cached_property
+    @_built_once
     def spans(self) -> "pd.DataFrame":
         """Compute and stalls, and over them kernels, grid steps, named scopes and prints."""
         table = self._table("spans")

@@ -90,9 +90,9 @@ class _Replay:
         self, copy: tuple[int, int, Copy], start: float, left: float, arrived: float
     ) -> None:
         core, position, event = copy
-        self.times[core].copies.extend((position, start, left, arrived))
+        self.times[core].copies.fromlist([position, start, left, arrived])
         end = arrived if event.sent is None else left
-        for semaphore, amount in self.record.credits(event):
+        for semaphore, amount in event.credits(self.record.semaphores):
             self._credit(semaphore, (end, amount, core, position))
             end = arrived
 
@@ -110,7 +110,7 @@ class _Replay:
         for position, event in enumerate(self.record.cores[core].events):
             now += costs[event.site]
             note(now)
-            if isinstance(event, Wait):
+            if type(event) is Wait:
                 account = accounts[event.semaphore]
                 coming = account.coming
                 while account.count < event.amount:
@@ -126,19 +126,19 @@ class _Replay:
                 if account.latest[0] > now:
                     now, _, sender, cause = account.latest
                     times.stalls.fromlist([position, now, sender, cause])
-            elif isinstance(event, Copy):
+            elif type(event) is Copy:
                 if queue and queue[0][0] < now:
                     yield now
                 self._start(now, core, position, event)
-            elif isinstance(event, Signal):
+            elif type(event) is Signal:
                 owner = self.record.semaphores[event.semaphore].core
                 arrived = now + self.network.signal_ns(core, owner)
                 times.signals.extend((position, arrived))
                 self._credit(event.semaphore, (arrived, event.amount, core, position))
-            elif isinstance(event, Meet):
+            elif type(event) is Meet:
                 times.end = now
                 now = yield from self._meet(core, position, event, now)
-            elif isinstance(event, Delay):
+            elif type(event) is Delay:
                 now += event.duration_ns
                 times.stalls.extend((position, now, core, position))
         times.end = now

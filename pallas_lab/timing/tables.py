@@ -1,6 +1,7 @@
 """The trace's tables, from a record and its replay."""
 
 import bisect
+import collections
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,12 +37,13 @@ def _columns(table: str, rows: Iterable[Row]) -> Columns:
 def _work_done(record: Record, costs: Costs) -> dict[str, float]:
     flops = [sum(map(work.flops, site.ops)) * site.share for site in record.sites]
     in_hbm = [buffer.var.space == "hbm" for buffer in record.buffers]
-    events = [event for log in record.cores for event in log.events]
-    copies = (event for event in events if isinstance(event, Copy))
+    events = list(itertools.chain.from_iterable(log.events for log in record.cores))
+    counts = collections.Counter([event.site for event in events]).items()
+    copies = [event for event in events if type(event) is Copy]
     return {
-        "flops": sum(flops[event.site] for event in events),
-        "hbm_bytes": sum(c.size_bytes * (in_hbm[c.source] + in_hbm[c.target]) for c in copies)
-        + (sum(costs.hbm_bytes[event.site] for event in events) if any(costs.hbm_bytes) else 0),
+        "flops": sum(flops[site] * count for site, count in counts),
+        "hbm_bytes": sum([c.size_bytes * (in_hbm[c.source] + in_hbm[c.target]) for c in copies])
+        + sum(costs.hbm_bytes[site] * count for site, count in counts if costs.hbm_bytes[site]),
     }
 
 
@@ -134,7 +136,7 @@ class Tables:
         critical, receiver = self._critical[core], self._record.receiver
         for position, transfer, sent, end in times.each_copy():
             copy = happened[position]
-            assert isinstance(copy, Copy)
+            assert type(copy) is Copy
             peer = receiver(copy)
             route = -1 if core == peer else names.routes[self._route(core, peer)]
             yield (
