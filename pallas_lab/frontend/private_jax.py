@@ -73,7 +73,7 @@ NAMES = {
     "pallas_call": "pallas_call_p",
     "pallas_core": "BlockMapping _get_block_shape debug_checks_enabled get_interpret_effects",
     "pallas_primitives": "semaphore_signal_p semaphore_wait_p",
-    "partial_eval": "DynamicJaxprTracer custom_staging_rules",
+    "partial_eval": "DynamicJaxprTracer _cached_abstract_eval custom_staging_rules",
     "passmanager": "PassManager",
     "pipeline": "BufferedRef.copy_in BufferedRef.copy_out "
     "Scheduler.finalize|Scheduler.finalize_step _emit_pipeline_lowering_rule "
@@ -148,6 +148,7 @@ PATCH_POINTS: dict[str, list[Point]] = {
     # While tracing.
     "use of a ref": [Point(primitive, "bind") for primitive in _USE_REFS],
     "jit trace": [Point(pjit, "_infer_params")],
+    "result type": [Point(partial_eval, "_cached_abstract_eval")],
     "bitcast shape": [Point(state_utils, "eval_bitcast_shape")],
     "nested jit": [Point(partial_eval.custom_staging_rules, pjit.jit_p)],
     # While lowering for a TPU.

@@ -160,6 +160,15 @@ def test_an_edited_lowering_rule():
         assert (outputs(scaled.bind, ONES) == factor).all()
 
 
+def test_an_edited_rule_for_a_results_type():
+    head = jax.extend.core.Primitive("head")
+    for rows in (2, 3):
+        head.def_abstract_eval(lambda x, rows=rows: x.update(shape=(rows, 128)))
+        rule = mlir.lower_fun(lambda x, rows=rows: x[:rows], multiple_results=False)
+        mlir.register_lowering(head, rule)
+        assert outputs(head.bind, ONES).shape == (rows, 128)
+
+
 def test_an_edited_backward_kernel():
     identity = jax.custom_vjp(lambda x: x)
     identity.defvjp(lambda x: (x, None), lambda _, g: (awaited_copy(faulty)(g),))

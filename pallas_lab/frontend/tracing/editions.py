@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from pallas_lab.frontend.patches import Patches
-from pallas_lab.frontend.private_jax import source_info_util
+from pallas_lab.frontend.private_jax import is_jaxs_own, source_info_util
 from pallas_lab.frontend.tracing.content import settings
 
 # Else JAX would give the wrapper below as the line of every operation that it passes on.
@@ -49,6 +49,16 @@ def _trace(
         return trace(function, info, args, options)
 
 
+@_patches.wraps("result type")
+def _result_type(
+    flags: Hashable, evaluate: Callable[..., Any], primitive: Any, /, *avals: Any, **params: Any
+) -> Any:
+    if not is_jaxs_own(primitive):
+        return evaluate(primitive, *avals, **params)
+    with _edition(flags):
+        return evaluate(primitive, *avals, **params)
+
+
 @_patches.wraps("bitcast shape")
 def _bitcast_shape(flags: Hashable, evaluate: Callable[..., Any], aval: Any, dtype: Any) -> Any:
     """JAX traces a function for it on every use of a bitcast ref."""
@@ -63,7 +73,7 @@ def _remembered(evaluate: Callable[..., Any], aval: Any, dtype: Any, _: Hashable
 
 
 @contextlib.contextmanager
-def tracing_afresh() -> Iterator[None]:
-    """Like `fresh_caches`, but `a + b` and its like, a third of a kernel's trace, are reused."""
-    with fresh_caches(), _patches.applied(settings()):
+def tracing_afresh(chip: str) -> Iterator[None]:
+    """Like `fresh_caches`, but what JAX alone decides is reused, such as `a + b` and its type."""
+    with fresh_caches(), _patches.applied(f"{chip} {settings()}"):
         yield

@@ -238,7 +238,7 @@ def _make_jaxpr(
 ) -> tuple[Any, Any, dict[str, Any]]:
     with (
         tracing_context(topology, mesh),
-        tracing_afresh(),
+        tracing_afresh(topology.generation.name),
         noting_names(),
         collected_options() as options,
     ):
