@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from pallas_lab.frontend.tracing.content import settings
+from pallas_lab.frontend.tracing.editions import fresh_caches
 from pallas_lab.frontend.tracing.tracer import own_cpu
 from pallas_lab.primitives import arrays, mxu, vectors
 from pallas_lab.program.ir import Op, Var
@@ -173,7 +174,8 @@ class Fused:
         if executable is None:
             types = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in self.inputs]
             try:
-                with jax.default_device(own_cpu(one_thread=self._in_background)):
+                # The author may have edited the rules of a primitive since JAX last asked them.
+                with jax.default_device(own_cpu(one_thread=self._in_background)), fresh_caches():
                     evaluate = jax.jit(lambda *values: self._evaluate(*values))
                     lowered = evaluate.lower(self._tables, *types)
             except NotImplementedError as error:

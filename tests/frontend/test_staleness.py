@@ -166,7 +166,17 @@ def test_an_edited_rule_for_a_results_type():
         head.def_abstract_eval(lambda x, rows=rows: x.update(shape=(rows, 128)))
         rule = mlir.lower_fun(lambda x, rows=rows: x[:rows], multiple_results=False)
         mlir.register_lowering(head, rule)
-        assert outputs(head.bind, ONES).shape == (rows, 128)
+        found = outputs(lambda x: (top := head.bind(x)) * len(top), ONES)
+        np.testing.assert_array_equal(found, rows * ONES[:rows], strict=True)
+
+
+def test_an_edited_function_behind_a_lowering_rule():
+    scaled = jax.extend.core.Primitive("scaled")
+    scaled.def_abstract_eval(lambda x: x)
+    helper = jax.jit(lambda x: x * factor)
+    mlir.register_lowering(scaled, mlir.lower_fun(lambda x: helper(x), multiple_results=False))
+    for factor in (2, 3):
+        assert (outputs(scaled.bind, ONES) == factor).all()
 
 
 def test_an_edited_backward_kernel():
