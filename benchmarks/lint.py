@@ -20,7 +20,6 @@ import jax
 
 import pallas_lab as lab
 from pallas_lab.frontend.conversion.to_program import convert
-from pallas_lab.frontend.tracing.editions import tracing_afresh
 from pallas_lab.frontend.tracing.tracer import trace, tracing_context
 from pallas_lab.linter.rules import quick_errors
 from pallas_lab.text import table_text, time_text
@@ -42,7 +41,7 @@ def sample(path):
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), args)
 
     def bare():
-        with tracing_context(topology, mesh), tracing_afresh():
+        with tracing_context(topology, mesh):
             jax.jit(lambda *values: fn(*values)).trace(*shapes).lower(lowering_platforms=("tpu",))
 
     traced = trace(fn, args, topology)

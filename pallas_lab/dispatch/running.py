@@ -15,6 +15,7 @@ from pallas_lab.dispatch.simulation import Options, execute
 from pallas_lab.errors import KernelError, PallasLabError
 from pallas_lab.frontend.export.binding import Binding
 from pallas_lab.frontend.interception.intercept import intercepted
+from pallas_lab.frontend.tracing.editions import fresh_caches
 from pallas_lab.frontend.tracing.tracer import Traced, ambient_mesh, trace
 from pallas_lab.results.finding import Finding
 from pallas_lab.results.run import Run
@@ -92,7 +93,10 @@ def _flat_positions(args: Sequence[Any], donated: Sequence[int]) -> tuple[int, .
 def _compile(traced: Traced, devices: Sequence[Any], donated: tuple[int, ...]) -> Any:
     bind = Binding(devices)
     mesh = bind(traced.mesh) if isinstance(traced.mesh, jax.sharding.Mesh) else None
-    with jax.set_mesh(mesh) if mesh and ambient_mesh() else contextlib.nullcontext():
+    with (
+        jax.set_mesh(mesh) if mesh and ambient_mesh() else contextlib.nullcontext(),
+        fresh_caches(),
+    ):
         function = jax.jit(bind.function(traced), donate_argnums=donated, keep_unused=True)
         return function.lower(*traced.args).compile(traced.compiler_options or None)
 

@@ -8,10 +8,12 @@ import jax
 import jax.extend
 import numpy as np
 import pytest
+from jax.experimental import hijax
 from jax.experimental import pallas as pl
 from jax.interpreters import mlir
 
 import pallas_lab as lab
+from pallas_lab.dispatch import running
 from pallas_lab.examples.known_verdicts import ROWS, awaited_copy
 from pallas_lab.frontend.tracing.tracer import trace
 from tests.building import TILE, built, case_names, kinds, outputs
@@ -170,13 +172,41 @@ def test_an_edited_rule_for_a_results_type():
         np.testing.assert_array_equal(found, rows * ONES[:rows], strict=True)
 
 
-def test_an_edited_function_behind_a_lowering_rule():
-    scaled = jax.extend.core.Primitive("scaled")
-    scaled.def_abstract_eval(lambda x: x)
-    helper = jax.jit(lambda x: x * factor)
-    mlir.register_lowering(scaled, mlir.lower_fun(lambda x: helper(x), multiple_results=False))
+def behind_a_lowering_rule(helper):
+    primitive = jax.extend.core.Primitive("helped")
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, mlir.lower_fun(lambda x: helper(x), multiple_results=False))
+    return primitive.bind
+
+
+def behind_an_expansion(helper):
+    class Helped(getattr(hijax, "HiPrim", None) or hijax.VJPHiPrimitive):  # JAX 0.12, 0.10
+        def __init__(self, aval):
+            self.in_avals, self.out_aval, self.params = (aval,), aval, {}
+            super().__init__()
+
+        def expand(self, x):
+            return helper(x)
+
+    return lambda x: Helped(jax.typeof(x))(x)
+
+
+@pytest.mark.parametrize("hide", [behind_a_lowering_rule, behind_an_expansion])
+def test_an_edited_function_that_only_a_primitive_calls(hide):
+    fn = hide(jax.jit(lambda x: x * factor))
     for factor in (2, 3):
-        assert (outputs(scaled.bind, ONES) == factor).all()
+        assert (outputs(fn, ONES) == factor).all()
+        executable = running._compile(trace(fn, [ONES]), jax.devices(), ())
+        assert (executable(ONES)[0] == factor).all()
+
+
+def test_lint_sees_an_edited_kernel_that_only_a_primitive_calls():
+    def kernel(x, out):
+        out[...] = operation(x[...])
+
+    fn = behind_an_expansion(jax.jit(lambda x: pl.pallas_call(kernel, TILE)(x)))
+    for operation in (jax.numpy.exp, jax.numpy.sort):
+        assert lab.lint(fn, ONES).ok == (operation is jax.numpy.exp)
 
 
 def test_an_edited_backward_kernel():

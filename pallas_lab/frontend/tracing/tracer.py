@@ -142,9 +142,18 @@ def _own_tracebacks() -> Iterator[None]:
 
 @contextlib.contextmanager
 def tracing_context(topology: Topology, mesh: Mesh | AbstractMesh | None) -> Iterator[None]:
-    """Names the chip to JAX, and makes `mesh` the current one."""
+    """Names the chip to JAX, and makes `mesh` the current one.
+
+    The author's functions are traced afresh, those that only a primitive's rules call included.
+    """
     abstract = _chip_only(topology) if mesh is None else mesh.abstract_mesh
-    with no_mesh(), _own_tracebacks(), as_chip(topology), jax.sharding.use_abstract_mesh(abstract):
+    with (
+        no_mesh(),
+        _own_tracebacks(),
+        as_chip(topology),
+        jax.sharding.use_abstract_mesh(abstract),
+        tracing_afresh(topology.generation.name),
+    ):
         yield
 
 
@@ -236,12 +245,7 @@ def _name(fn: Any, closed_jaxpr: Any) -> str:
 def _make_jaxpr(
     fn: Callable[..., Any], args: Sequence[Any], topology: Topology, mesh: Any
 ) -> tuple[Any, Any, dict[str, Any]]:
-    with (
-        tracing_context(topology, mesh),
-        tracing_afresh(topology.generation.name),
-        noting_names(),
-        collected_options() as options,
-    ):
+    with tracing_context(topology, mesh), noting_names(), collected_options() as options:
         closed, shapes = jax.make_jaxpr(lambda *values: fn(*values), return_shape=True)(*args)
         closed = with_kernels_revealed(closed)
     return closed, jax.tree.structure(shapes), options
