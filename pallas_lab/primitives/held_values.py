@@ -141,8 +141,8 @@ class Variables(Writer, abc.ABC):
             if is_exact and not is_constant and compact.is_cast(op, FLOAT32, BFLOAT16):
                 self._wide.add(result)
                 expression = operands[0]
-            elif op.name == "convert_element_type" and op.inputs[0] in self._wide:
-                expression = operands[0] if result.dtype == FLOAT32 else expression
+            elif compact.is_cast(op, BFLOAT16, FLOAT32) and op.inputs[0] in self._wide:
+                expression = operands[0]
         elif op.name in ("iota", "broadcast_in_dim"):
             expression = self.call(compact.expanded, expression, result.shape)
         if is_constant:
