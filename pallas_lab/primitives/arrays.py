@@ -29,7 +29,7 @@ def is_float(dtype: Any) -> bool:
 
 def covers(op: Op, matmul_precision: str) -> bool:
     """Whether `expression` can write this operation."""
-    if len(op.outputs) != 1 or [var for var in op.inputs if 0 in var.shape]:
+    if len(op.outputs) != 1 or any(0 in var.shape for var in op.inputs):
         return False
     result = op.outputs[0].dtype
     if op.name == "broadcast_in_dim":  # Dimensions out of order transpose.

@@ -68,7 +68,7 @@ def gives_compact(op: Op, compact: Container[Var]) -> bool:
         return bool(shape)
     if op.name == "select_n":  # It may give one of its cases as it is.
         return any(var in compact for var in op.inputs[1:])
-    return not [var for var in op.inputs if var.shape == shape and var not in compact]
+    return all(var in compact or var.shape != shape for var in op.inputs)
 
 
 def is_cast(op: Op, source: Any, result: Any) -> bool:

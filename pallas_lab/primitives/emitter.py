@@ -228,7 +228,7 @@ class Emitter(Variables):
     def _scalar(self, op: Op) -> bool:
         if self.mode.plain or op.outputs[0].shape:
             return False
-        if [var for var in (*op.inputs, *op.outputs) if not var.is_index]:
+        if not all(var.is_index for var in (*op.inputs, *op.outputs)):
             return False
         expression = scalars.expression(op, [self.name(var) for var in op.inputs])
         if expression is None:

@@ -131,7 +131,7 @@ class Variables(Writer, abc.ABC):
         compactly = self.abridges and compact.takes_compact(op)
         operands = self.arrays(op.inputs, compactly=compactly, widely=compact.takes_wide(op))
         expression = arrays.expression(op, operands, self.hold)
-        is_constant = elements <= _FOLDED_ELEMENTS and all(map(self.globals.__contains__, operands))
+        is_constant = elements <= _FOLDED_ELEMENTS and all(n in self.globals for n in operands)
         if self.abridges:
             if compactly and compact.gives_compact(op, self._compact):
                 self._compact.add(result)

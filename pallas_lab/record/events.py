@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import msgspec
 
 from pallas_lab.record.regions import Region
-from pallas_lab.record.storage import CallId, SemaphoreInfo, dma_credit
+from pallas_lab.record.storage import CallId, SemaphoreInfo
 
 
 class Use(enum.IntEnum):
@@ -117,7 +117,7 @@ class Copy(Event, frozen=True):
         given: Credits = ()
         for semaphore in (self.sent, self.received):
             if semaphore is not None:
-                given += ((semaphore, dma_credit(semaphores[semaphore].var, self.size_bytes)),)
+                given += ((semaphore, semaphores[semaphore].credit(self.size_bytes)),)
         return given
 
 

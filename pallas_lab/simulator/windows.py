@@ -184,7 +184,7 @@ def _remembered_masked(var: Var, steps: Steps, shape: tuple[int, ...], mask: byt
 
 def address(var: Var, site: int, steps: Steps, mask: Any = None, plain: bool = False) -> Address:
     """Stops the core if the view is not inside the buffer."""
-    gathers = [dims for kind, dims in steps if kind == "index" and np.ndarray in map(type, dims)]
+    gathers = any(_gathers(dims) for kind, dims in steps if kind == "index")
     if mask is not None and np.count_nonzero(mask) == mask.size:
         mask = None
     try:

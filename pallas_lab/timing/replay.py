@@ -92,7 +92,7 @@ class _Replay:
         core, position, event = copy
         self.times[core].copies.fromlist([position, start, left, arrived])
         end = arrived if event.sent is None else left
-        for semaphore, amount in event.credits(self.record.semaphores):
+        for semaphore, amount in self.record.credits(event):
             self._credit(semaphore, (end, amount, core, position))
             end = arrived
 

@@ -92,7 +92,7 @@ def _generator_of(aval: Any) -> Any:
 @rule(ANY_OTHER)
 def pure(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
     primitive, params, outputs = equation.primitive, dict(equation.params), at.results(equation)
-    if [arg for arg in args if arg.space]:
+    if any(arg.space for arg in args):
         raise UnsupportedError(f"the primitive {primitive.name}, which takes a ref")
     holds_a_kernel = params and any(map(calls_a_kernel, jax_core.jaxprs_in_params(params)))
     if holds_a_kernel or (at.kernel is None and lowers_to_a_kernel(equation, at.topology)):
@@ -102,7 +102,7 @@ def pure(at: Converter, equation: Any, args: list[Var]) -> Sequence[Var]:
             params[placement] = None
     name = primitive.name
     keys: tuple[Any, ...] = ()
-    if [var for var in (*args, *outputs) if var.dtype == _KEY_DATA]:
+    if any(var.dtype == _KEY_DATA for var in (*args, *outputs)):
         generators = [_generator_of(var.aval) for var in (*equation.invars, *equation.outvars)]
         if any(generators):
             name, keys = f"{name} of keys", tuple(generators[: len(args)])
